@@ -11,6 +11,7 @@ import torch
 
 from .._notes import note
 from ..toolchain import missing_compiler, missing_nvcc
+from .triton_tools.mode import settle_triton
 
 _device: torch.device | None = None
 
@@ -45,12 +46,15 @@ def _obtain_ninja_on_colab() -> None:
         note(f"That failed. The lessons run without it.\n{pip.stderr}")
 
 
-def setup(*, kernels: bool = False) -> torch.device:
+def setup(*, kernels: bool = False, triton: bool = False) -> torch.device:
     """Seed torch, say what is installed, and return the device for the lesson to use.
 
     That is the GPU if there is one, unless the environment variable TUTORIAL_OPS_DEVICE names
     another. A lesson that builds CUDA code passes `kernels=True`: without an nvcc that matches
     torch it then gets the CPU, where its kernels run on the emulator.
+
+    A lesson that writes Triton passes `triton=True`, before anything has imported Triton. Unless
+    Triton works on the GPU, that sets TRITON_INTERPRET=1 and the lesson gets the CPU.
     """
     global _device
     # torch's version compares as a version, not as a string.
@@ -63,6 +67,8 @@ def setup(*, kernels: bool = False) -> torch.device:
     if kernels and device.type == "cuda" and (remedy := missing_nvcc()):
         note(f"{remedy}\nUntil then this lesson runs on the CPU, and its kernels on the emulator.")
         device = torch.device("cpu")
+    if triton:
+        device = settle_triton(device)
     # Harmless, and PyTorch says it once whenever a first backward begins with a matrix product.
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
     card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""

@@ -1,0 +1,1 @@
+"""Triton for the lessons. Importing this package does not import Triton: see `mode`."""
