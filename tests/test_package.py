@@ -18,7 +18,8 @@ from tutorial_ops import course
 PACKAGE = ROOT / "tutorial_ops"
 NATIVE = {".cpp", ".cu", ".cuh", ".h"}
 MAY_IMPORT = {
-    "course": {"bench", "diagnosis", "operators", "toolchain"},
+    "course": {"bench", "diagnosis", "operators", "swapping", "toolchain"},
+    "swapping": {"operators"},
     "bench": {"operators", "toolchain"},
     "diagnosis": set(),
     "operators": {"toolchain"},
@@ -31,7 +32,7 @@ def test_the_public_names():
     """Whatever is listed here is kept for good, so add to it with care."""
     assert set(tutorial_ops.__all__) == {
         *("gelu", "layer_norm", "layer_norm_2d", "fused_mlp", "attention", "backends"),
-        *("GELU", "LayerNorm", "LayerNorm2d", "FusedMLP"),
+        *("GELU", "LayerNorm", "LayerNorm2d", "FusedMLP", "swap_modules"),
         *("load_inline", "load_kernels", "KernelError", "diagnose"),
     }
     assert set(course.__all__) == {

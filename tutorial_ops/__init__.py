@@ -8,6 +8,7 @@ from tutorial_ops.operators.layer_norm import layer_norm
 from tutorial_ops.operators.layer_norm_2d import layer_norm_2d
 from tutorial_ops.operators.mlp import fused_mlp
 from tutorial_ops.operators.modules import GELU, FusedMLP, LayerNorm, LayerNorm2d
+from tutorial_ops.swapping import swap_modules
 from tutorial_ops.toolchain import KernelError, load_inline, load_kernels
 
 __all__ = [
@@ -25,4 +26,5 @@ __all__ = [
     "layer_norm_2d",
     "load_inline",
     "load_kernels",
+    "swap_modules",
 ]

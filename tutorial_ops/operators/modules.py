@@ -5,12 +5,18 @@ initialisation and state_dict keys, and code that picks layers by `isinstance` s
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tutorial_ops.operators import gelu, layer_norm, layer_norm_2d, mlp
 from tutorial_ops.operators.checks import ArgumentError, check_choice, check_tensor
 
 Device = torch.device | str | int | None
+
+
+def _stays_with_pytorch(input: Tensor, backend: str) -> bool:
+    """The operators refuse nested tensors, which `nn.TransformerEncoder` makes unasked."""
+    return backend == "auto" and isinstance(input, Tensor) and input.is_nested
 
 
 class GELU(nn.GELU):
@@ -23,6 +29,8 @@ class GELU(nn.GELU):
         self.backend = backend
 
     def forward(self, input: Tensor) -> Tensor:
+        if _stays_with_pytorch(input, self.backend):
+            return F.gelu(input, approximate=self.approximate)
         return gelu.gelu(input, self.approximate, backend=self.backend)
 
     def extra_repr(self) -> str:
@@ -48,9 +56,10 @@ class LayerNorm(nn.LayerNorm):
         self.backend = backend
 
     def forward(self, input: Tensor) -> Tensor:
-        return layer_norm.layer_norm(
-            input, self.normalized_shape, self.weight, self.bias, self.eps, backend=self.backend
-        )
+        arguments = input, self.normalized_shape, self.weight, self.bias, self.eps
+        if _stays_with_pytorch(input, self.backend):
+            return F.layer_norm(*arguments)
+        return layer_norm.layer_norm(*arguments, backend=self.backend)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, backend={self.backend!r}"
