@@ -39,7 +39,8 @@ BEYOND_THE_STAND_IN = "negative_bit or copies_keep or derivative or transforms o
 def test_every_backend_for_a_gpu_passes_there_and_none_sees_a_cpu_tensor(selection):
     files = [str(ROOT / "tests/operators" / name) for name in FILES]
     arguments = ["--quiet", "-p", "no:cacheprovider", "-k", selection, *files]
-    printed = run_python(WATCHED_RUN.format(arguments=arguments), ON_SECOND_DEVICE)
+    environment = {**ON_SECOND_DEVICE, "TRITON_INTERPRET": "1"}
+    printed = run_python(WATCHED_RUN.format(arguments=arguments), environment)
     assert set(map(tuple, json.loads(printed.splitlines()[-1]))) == {
         (name, backend, "second")
         for name, operator in OPERATORS.items()

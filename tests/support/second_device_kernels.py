@@ -87,10 +87,23 @@ def _adapt_backends(module):
     )
 
 
+def _adapt_triton(module):
+    launch = module.launch
+
+    def adapted(kernels, name, grid, inputs, outputs, *numbers, **options):
+        if all(isinstance(tensor, OnDevice) for tensor in _tensors((inputs, outputs))):
+            inputs, outputs = _on_host((inputs, outputs))
+        return launch(kernels, name, grid, inputs, outputs, *numbers, **options)
+
+    module.launch = adapted
+
+
 _ADAPTERS = {
     "tutorial_ops.toolchain": _adapt_extensions,
     "tutorial_ops.toolchain.kernels": _adapt_kernels,
     "tutorial_ops.operators.launching": _adapt_backends,
+    "tutorial_ops.operators.triton_support": _adapt_backends,
+    "tutorial_ops.operators.triton_launching": _adapt_triton,
 }
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from tutorial_ops.operators.checks import check_choice, check_tensor
 from tutorial_ops.operators.choosing import LARGE, kernels_can_take, runs_eagerly_on_cpu
 from tutorial_ops.operators.dispatch import Operator
-from tutorial_ops.operators.gelu import aten, composed, cpp, cuda, function, public
+from tutorial_ops.operators.gelu import aten, composed, cpp, cuda, function, public, triton
 
 APPROXIMATIONS = ("none", "tanh")
 
@@ -23,7 +23,14 @@ def _auto(input: Tensor, approximate: str) -> str | ModuleType:
 
 OPERATOR = Operator(
     "gelu",
-    {"composed": composed, "function": function, "aten": aten, "cpp": cpp, "cuda": cuda},
+    {
+        "composed": composed,
+        "function": function,
+        "aten": aten,
+        "cpp": cpp,
+        "cuda": cuda,
+        "triton": triton,
+    },
     auto=_auto,
 )
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from tutorial_ops.operators.checks import ArgumentError, as_float, check_tensor
 from tutorial_ops.operators.choosing import LARGE, kernels_can_take, runs_eagerly_on_cpu
 from tutorial_ops.operators.dispatch import Operator
-from tutorial_ops.operators.layer_norm import aten, composed, cpp, cuda, function, public
+from tutorial_ops.operators.layer_norm import aten, composed, cpp, cuda, function, public, triton
 from tutorial_ops.operators.layer_norm.arguments import as_shape, prepare_tensors
 
 
@@ -26,7 +26,14 @@ def _auto(
 
 OPERATOR = Operator(
     "layer_norm",
-    {"composed": composed, "function": function, "aten": aten, "cpp": cpp, "cuda": cuda},
+    {
+        "composed": composed,
+        "function": function,
+        "aten": aten,
+        "cpp": cpp,
+        "cuda": cuda,
+        "triton": triton,
+    },
     auto=_auto,
 )
 

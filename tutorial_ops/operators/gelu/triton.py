@@ -1,0 +1,36 @@
+"""GELU on the kernels in triton_kernels.py. CPU tensors need Triton's interpreter."""
+
+import torch
+from torch import Tensor
+
+from tutorial_ops.operators import cpu_kernels, launching, triton_launching, triton_support
+from tutorial_ops.operators.launch_shapes import ceil_div
+
+KERNELS = f"{__package__}.triton_kernels"  # by name, since importing it imports Triton
+BLOCK = 1024  # over the default 4 warps, 8 elements a thread: 16 bytes of a half type
+
+missing = triton_support.missing
+can_read = cpu_kernels.can_read
+
+
+def forward(input: Tensor, approximate: str) -> tuple[Tensor]:
+    """y = x·Φ(x), for `input` of any shape and strides."""
+    return (_elementwise("gelu_forward", [input], approximate),)
+
+
+def backward(
+    grad: Tensor, input: Tensor, approximate: str, needs: tuple[bool, ...]
+) -> tuple[Tensor]:
+    """dx = dy·(Φ(x) + x·Φ′(x)). `grad`, `input` and the result have the same shape."""
+    return (_elementwise("gelu_backward", [grad, input], approximate),)
+
+
+def _elementwise(name: str, tensors: list[Tensor], approximate: str) -> Tensor:
+    result = torch.empty_like(tensors[-1])  # dense, in the input's order: channels-last is kept
+    if launching.has_work(result):
+        # The kernel pairs elements by their place in memory, so every tensor needs the same layout.
+        inputs = [launching.laid_out_like(result, tensor) for tensor in tensors]
+        n, tanh = result.numel(), approximate == "tanh"
+        grid = (ceil_div(n, BLOCK),)
+        triton_launching.launch(KERNELS, name, grid, inputs, [result], n, TANH=tanh, BLOCK=BLOCK)
+    return result

@@ -1,0 +1,104 @@
+"""LayerNorm on the kernels in triton_kernels.py. CPU tensors need Triton's interpreter.
+
+The tiles depend on the shape alone, and are not autotuned: a tuner may choose differently from
+run to run, and with the tile, the order of every sum would change.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tutorial_ops.operators import cpu_kernels, launching, triton_launching, triton_support
+from tutorial_ops.operators.launch_shapes import ENOUGH_BLOCKS, MAX_GRID_Y, ceil_div
+from tutorial_ops.operators.launching import dense
+
+KERNELS = f"{__package__}.triton_kernels"  # by name, since importing it imports Triton
+TILE = 4096  # elements
+WARPS = 8  # so that a thread holds 16 of them
+BLOCKS = (16, 64, 256, 1024, 4096)  # few, since each is compiled separately
+# Fewer rows in a band would not repay its partial sums. More steps would let rounding build up.
+MIN_BAND, MAX_STEPS = 32, 256
+
+missing = triton_support.missing
+can_read = cpu_kernels.can_read
+
+
+def forward(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, shape: tuple[int, ...], eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return y, and the mean and rstd = 1 / √(variance + eps) of each row.
+
+    input, y: (..., *shape).  weight, bias: shape.  mean, rstd: (rows,).
+    """
+    rows, n = input.shape[: -len(shape)].numel(), math.prod(shape)
+    y = input.new_empty(input.shape)
+    mean, rstd = launching.accumulator(input, rows), launching.accumulator(input, rows)
+    if launching.has_work(input):
+        inputs = [dense(input), dense(weight), dense(bias)]
+        _launch("layer_norm_forward", along_rows(rows, n), inputs, [y, mean, rstd], rows, n, eps)
+    return y, mean, rstd
+
+
+def backward(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    rstd: Tensor,
+    shape: tuple[int, ...],
+    eps: float,
+    needs: tuple[bool, ...],
+) -> tuple[Tensor | None, ...]:
+    """Return dx, dweight and dbias, each only if it is needed. Autograd casts the last two."""
+    need_x, need_weight, need_bias = needs
+    rows, n = mean.numel(), math.prod(shape)
+    dx = input.new_empty(input.shape) if need_x else None
+    if not launching.has_work(input):  # a sum over no rows is zero
+        return dx, *(mean.new_zeros(shape) if need else None for need in needs[1:])
+    dy, x, mean, rstd = dense(grad), dense(input), dense(mean), dense(rstd)
+    offsets = torch.empty_like(mean)
+
+    if need_x or need_weight:
+        inputs = [dy, x, dense(weight), mean, rstd]
+        _launch("layer_norm_backward", along_rows(rows, n), inputs, [dx, offsets], rows, n)
+    if not (need_weight or need_bias):
+        return dx, None, None
+
+    grid, band = down_columns(rows, n)
+    parts = [launching.accumulator(x, grid[1], *shape) if need else None for need in needs[1:]]
+    inputs = [dy, x, mean, rstd, offsets]
+    _launch("layer_norm_parameter_gradients", grid, inputs, parts, rows, n, band)
+    return dx, *map(launching.add_up, parts)
+
+
+def tile(n: int) -> tuple[int, int]:
+    """ROWS and BLOCK: the narrowest tile that covers a row in two steps, or else the widest."""
+    block = next((block for block in BLOCKS if n <= 2 * block), BLOCKS[-1])
+    return TILE // block, block
+
+
+def along_rows(rows: int, n: int) -> tuple[int]:
+    """The grid in which a program takes one tile's rows, from end to end."""
+    return (ceil_div(rows, tile(n)[0]),)
+
+
+def down_columns(rows: int, n: int) -> tuple[tuple[int, int], int]:
+    """The grid in which a program takes one tile's columns over a band of rows, and that band."""
+    height, block = tile(n)
+    across, down = ceil_div(n, block), ceil_div(rows, height)
+    steps = max(down * across // ENOUGH_BLOCKS, ceil_div(MIN_BAND, height))
+    steps = max(min(steps, MAX_STEPS, down), ceil_div(down, MAX_GRID_Y))
+    return (across, ceil_div(down, steps)), steps * height
+
+
+def _launch(
+    name: str, grid: tuple[int, ...], inputs: Any, outputs: Any, rows: int, n: int, *more: float
+) -> None:
+    height, block = tile(n)
+    # A fused dy·weight − mean(g) is not zero even where mean(g) is that very product, rounded,
+    # and rstd would magnify the difference.
+    options = {"ROWS": height, "BLOCK": block, "num_warps": WARPS, "enable_fp_fusion": False}
+    triton_launching.launch(KERNELS, name, grid, inputs, outputs, rows, n, *more, **options)
