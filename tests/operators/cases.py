@@ -130,6 +130,7 @@ TINY = [
     mlp((2,), (3, 4, 2), "gelu_tanh"),
     attention((2,), (2, 3), (2, 1), mask=(2, 3)),
 ]
+ONE_EACH = list({case.operator: case for case in TYPICAL}.values())
 
 
 def each_backend(cases, but=(), where=lambda case, backend: True):
@@ -150,6 +151,12 @@ def is_hand_written(case, backend):
 
 def each_hand_written_backend(cases):
     return each_backend(cases, where=is_hand_written)
+
+
+def each_compiled_backend(cases):
+    return each_backend(
+        cases, where=lambda case, backend: backend in OPERATORS[case.operator].compiled_backends()
+    )
 
 
 def each_dtype(dtypes=DTYPES):

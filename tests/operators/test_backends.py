@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tutorial_ops as ops
-from tests.operators.cases import TINY, each_backend, each_hand_written_backend
+from tests.operators.cases import TINY, each_hand_written_backend
 from tests.operators.contract import evaluate, gradient_for
 from tutorial_ops import toolchain
 from tutorial_ops.operators import launching
@@ -64,16 +64,3 @@ assert ops.operators.launching.kernels.cache_info().misses == 0
 """
     root = Path(ops.__file__).parents[1]
     subprocess.run([sys.executable, "-c", script], check=True, cwd=root)
-
-
-@each_backend(TINY)
-def test_under_torch_compile(case, backend):
-    torch.compiler.reset()
-    tensors = case.tensors()
-    grad = gradient_for(case, tensors)
-    compiled = torch.compile(
-        case.on(backend), fullgraph=backend not in ("cpp", "cuda"), backend="aot_eager"
-    )
-    torch.testing.assert_close(
-        evaluate(compiled, tensors, grad), evaluate(case.pytorch, tensors, grad)
-    )

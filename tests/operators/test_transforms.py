@@ -120,6 +120,14 @@ def test_transforms_of_a_backward_pass_recorded_without_them(case, backend):
 
 
 @each_backend(TINY)
+def test_batched_incoming_gradients(case, backend):
+    def jacobian(function, tensors):
+        return torch.autograd.functional.jacobian(function, tuple(tensors), vectorize=True)
+
+    assert_agree(jacobian, case, backend)
+
+
+@each_backend(TINY)
 def test_every_nesting_of_the_two_modes(case, backend):
     x, *parameters = case.tensors()
     # Reverse mode is the reference: F.layer_norm's own derivative of a jvp is wrong.

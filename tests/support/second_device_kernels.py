@@ -98,12 +98,18 @@ def _adapt_triton(module):
     module.launch = adapted
 
 
+def _adapt_tracing(module):
+    has_memory = module.has_memory
+    module.has_memory = lambda tensor: isinstance(tensor, OnDevice) or has_memory(tensor)
+
+
 _ADAPTERS = {
     "tutorial_ops.toolchain": _adapt_extensions,
     "tutorial_ops.toolchain.kernels": _adapt_kernels,
     "tutorial_ops.operators.launching": _adapt_backends,
     "tutorial_ops.operators.triton_support": _adapt_backends,
     "tutorial_ops.operators.triton_launching": _adapt_triton,
+    "tutorial_ops.operators.tracing": _adapt_tracing,
 }
 
 

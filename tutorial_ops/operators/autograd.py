@@ -1,7 +1,6 @@
 """The autograd Function that joins any backend's `forward` and `backward`."""
 
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from tutorial_ops.operators.precision import autocast_is_on, without_autocast
+from tutorial_ops.operators.tracing import can_launch_on
 
 if TYPE_CHECKING:
     from tutorial_ops.operators.dispatch import Operator
@@ -18,11 +18,11 @@ class Call(NamedTuple):
     """Everything about one call of an operator but its tensors."""
 
     operator: "Operator"
-    backend: ModuleType
+    backend: Any  # a module, as dispatch.py describes it
     options: tuple[Any, ...]
 
-    def forward(self, tensors: Sequence[Any]) -> tuple[Any, Sequence[Tensor]]:
-        """Return the backend's output, or tuple of outputs, and what it wants saved."""
+    def forward(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        """Return the backend's outputs, followed by what it wants saved."""
         if autocast_is_on(tensors[0]):  # asked first, since a small call feels even an idle `with`
             with without_autocast(tensors[0]):
                 return self.forward(tensors)
@@ -30,20 +30,27 @@ class Call(NamedTuple):
         # Autograd forbids in-place edits of a view made inside a Function. Detached, it is no view.
         count = self.operator.outputs
         if count == 1:
-            return results[0].detach(), results[1:]
-        return tuple(None if t is None else t.detach() for t in results[:count]), results[count:]
+            return results[0].detach(), *results[1:]
+        return *(None if t is None else t.detach() for t in results[:count]), *results[count:]
 
     def backward(self, grads: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]) -> Any:
         """Return a gradient or None for each tensor. `saved` starts with the tensors."""
         if autocast_is_on(saved[0]):
             with without_autocast(saved[0]):
                 return self.backward(grads, saved, needs)
-        unreadable = hasattr(self.backend, "can_read") and not self.backend.can_read(*grads)
+        if all(grad is None for grad in grads):
+            return [None] * len(needs)
         # Grad mode is on under create_graph=True, when this gradient will be differentiated.
         # Kernels and saved statistics carry no graph, and would pass for constants.
-        if torch.is_grad_enabled() or transform_is_active() or unreadable:
+        if torch.is_grad_enabled() or transform_is_active() or not self._can_take(grads, saved):
             return differentiable_backward(self.differentiable, grads, saved[: len(needs)], needs)
         return self.backend.backward(*grads, *saved, *self.options, needs)
+
+    def _can_take(self, grads: Sequence[Any], saved: Sequence[Any]) -> bool:
+        """A backward pass can be traced or batched although its forward pass was not."""
+        if hasattr(self.backend, "missing"):
+            return can_launch_on((*grads, *saved))
+        return not hasattr(self.backend, "can_take") or self.backend.can_take(grads)
 
     def differentiable(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
         """Return the composed formula's outputs, as a tuple even if there is only one."""
@@ -62,13 +69,13 @@ class HandWritten(torch.autograd.Function):
     # and spares `apply` an inspection of the signature on every call.
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: Tensor | None) -> Any:
-        output, saved = call.forward(tensors)
-        if call.operator.outputs > 1 and not torch.compiler.is_compiling():
+        results, count = call.forward(tensors), call.operator.outputs
+        if count > 1:
             # An output that the loss never used gets None, not a tensor of zeros as big as itself.
             ctx.set_materialize_grads(False)
         ctx.call = call
-        ctx.save_for_backward(*tensors, *saved)
-        return output
+        ctx.save_for_backward(*tensors, *results[count:])
+        return results[0] if count == 1 else results[:count]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:

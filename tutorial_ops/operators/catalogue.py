@@ -4,11 +4,13 @@ import torch
 
 from tutorial_ops.operators import attention, gelu, layer_norm, layer_norm_2d, mlp
 from tutorial_ops.operators.checks import check_choice
+from tutorial_ops.operators.registration import register
 
 OPERATORS = {
     folder.OPERATOR.name: folder.OPERATOR
     for folder in (gelu, layer_norm, layer_norm_2d, mlp, attention)
 }
+register(list(OPERATORS.values()))
 
 
 def backends(name: str) -> list[str]:

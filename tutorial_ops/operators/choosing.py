@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tutorial_ops.operators import cpu_kernels
+from tutorial_ops.operators.tracing import PLAIN
 from tutorial_ops.toolchain import vectorised
 
 # With fewer elements, a kernel saves little more time than its autograd Function costs.
@@ -23,7 +24,7 @@ def runs_eagerly_on_cpu(tensor: Tensor) -> bool:
     """
     return (
         not torch.compiler.is_compiling()
-        and type(tensor) in cpu_kernels.PLAIN
+        and type(tensor) in PLAIN
         and tensor.is_cpu
         and torch._C._has_storage(tensor)
         and not torch._C._len_torch_dispatch_stack()

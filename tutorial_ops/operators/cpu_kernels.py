@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tutorial_ops import toolchain
 from tutorial_ops.operators.launching import dense
+from tutorial_ops.operators.precision import compute_dtype
 from tutorial_ops.toolchain import vectorised
 
 FOLDER = Path(__file__).parent
@@ -20,8 +21,6 @@ C_TYPES = {
 # The compiler may fuse a multiply and an add only where the source says so: a fused a·b − c is not
 # zero when c is the rounded a·b, and LayerNorm would magnify the difference.
 FLAGS = ("-ffp-contract=off", "-fno-math-errno")
-
-PLAIN = frozenset([Tensor, torch.nn.Parameter])
 
 
 @functools.cache
@@ -46,39 +45,13 @@ def _require(device: torch.device) -> None:
         raise RuntimeError(f"The 'cpp' backend cannot run on {device}. {problem}")
 
 
-def can_read(tensor: Tensor) -> bool:
-    """Whether `tensor` has its values in memory of its own, as a fake or a batched one does not."""
-    return not torch.compiler.is_compiling() and _has_memory(tensor) and not _is_recorded()
-
-
-def _has_memory(tensor: Tensor) -> bool:
-    is_wrapper = type(tensor) not in PLAIN and tensor._python_dispatch  # type: ignore[attr-defined]
-    return torch._C._has_storage(tensor) and not is_wrapper
-
-
-def _is_recorded() -> bool:
-    """Whether `make_fx` is making a graph of PyTorch's calls, which would leave the kernel out."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-
-
 def run(source: Path, name: str, tensors: tuple[Tensor, ...], *numbers: float) -> None:
     """Call a kernel, built for the dtype of the first tensor. It gets each tensor's address."""
     first = tensors[0]
     if not first.is_cpu:
         return None if first.is_meta else _require(first.device)
-    unusual = not PLAIN.issuperset(map(type, tensors)) or torch._C._len_torch_dispatch_stack()
-    if unusual and not all(map(can_read, tensors)):
-        raise RuntimeError(
-            "The 'cpp' backend works on the memory of real tensors, so it cannot be traced, "
-            "nor take a fake tensor or a wrapper around one. Use backend='auto'."
-        )
     if error := library(source, first.dtype)[name](*map(Tensor.data_ptr, tensors), *numbers):
         raise RuntimeError(f"The CPU kernel {name} failed: {error.decode()}")
-
-
-def compute_dtype(tensor: Tensor) -> torch.dtype:
-    """The dtype of `Real` in vec.h."""
-    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
 def parameter(

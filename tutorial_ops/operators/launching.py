@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tutorial_ops import toolchain
+from tutorial_ops.operators.precision import compute_dtype
 from tutorial_ops.toolchain.kernels import Kernel
 
 C_TYPES = {
@@ -74,7 +75,7 @@ def has_work(tensor: Tensor) -> bool:
 
 def accumulator(like: Tensor, *shape: int) -> Tensor:
     """An uninitialised tensor of the dtype in which the kernels compute on `like`."""
-    return like.new_empty(shape, dtype=torch.promote_types(like.dtype, torch.float32))
+    return like.new_empty(shape, dtype=compute_dtype(like))
 
 
 def add_up(parts: Tensor | None) -> Tensor | None:

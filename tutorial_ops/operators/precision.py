@@ -8,6 +8,11 @@ from torch import Tensor
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 
 
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype in which every kernel computes on `tensor`, and keeps its statistics."""
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
 def upcast(tensor: Tensor) -> Tensor:
     """Return a half-precision tensor in float32, and any other as it is."""
     return tensor.float() if tensor.dtype in HALF_DTYPES else tensor

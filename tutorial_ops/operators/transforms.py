@@ -16,23 +16,24 @@ from tutorial_ops.operators.precision import without_autocast
 
 
 class Transformable(torch.autograd.Function):
-    @staticmethod
-    def forward(call: Call, *tensors: Tensor | None) -> Any:
-        return call.forward(tensors)[0]
+    """Returns a tuple of the outputs and what the backend would save, which has no gradient."""
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def forward(call: Call, *tensors: Tensor | None) -> tuple[Any, ...]:
+        return call.forward(tensors)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         ctx.call, *tensors = inputs
+        ctx.results = len(output)
+        ctx.mark_non_differentiable(*output[ctx.call.operator.outputs :])
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        needs = ctx.needs_input_grad[1:]
-        _, vjp = _vjp(ctx.call, ctx.saved_tensors, needs)
-        with without_autocast(grads[0]):
-            found = iter(vjp(_present(grads)))
-        return None, *(next(found) if need else None for need in needs)
+        grads, needs = grads[: ctx.call.operator.outputs], ctx.needs_input_grad[1:]
+        return None, *composed_gradients(ctx.call, grads, ctx.saved_tensors, needs)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
@@ -47,8 +48,7 @@ class Transformable(torch.autograd.Function):
         with without_autocast(outputs[0]):
             jvp = torch.func.vjp(vjp, tuple(map(torch.zeros_like, outputs)))[1]
             found = jvp(_present(tangents))[0]
-        count = ctx.call.operator.outputs
-        return found[0] if count == 1 else (*found, *[None] * (count - len(found)))
+        return *found, *[None] * (ctx.results - len(found))
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], call: Call, *tensors: Any) -> tuple[Any, int]:
@@ -68,15 +68,25 @@ class Transformable(torch.autograd.Function):
             input = tensors[0].movedim(dims[0], 0)
             if call.operator.any_batch_shape:
                 return Transformable.apply(call, input, *tensors[1:]), 0
-            output = Transformable.apply(call, input.flatten(0, 1), *tensors[1:])
-            return output.unflatten(0, input.shape[:2]), 0
+            results = Transformable.apply(call, input.flatten(0, 1), *tensors[1:])
+            return tuple(result.unflatten(0, input.shape[:2]) for result in results), 0
 
         def sample(i: int) -> list[Tensor | None]:
             return [t if d is None else t.select(d, i) for t, d in zip(tensors, dims, strict=True)]
 
-        return torch.stack(
-            [Transformable.apply(call, *sample(i)) for i in range(info.batch_size)]
-        ), 0
+        samples = [Transformable.apply(call, *sample(i)) for i in range(info.batch_size)]
+        return tuple(torch.stack(results) for results in zip(*samples, strict=True)), 0
+
+
+def composed_gradients(
+    call: Call, grads: Sequence[Any], tensors: Sequence[Any], needs: Sequence[bool]
+) -> list[Tensor | None]:
+    """Return a gradient or None for each tensor, in calls that any transform can follow."""
+    outputs, vjp = _vjp(call, tensors, needs)
+    pairs = zip(outputs, grads, strict=False)  # an output that was not asked for comes last
+    with without_autocast(tensors[0]):
+        found = iter(vjp(tuple(torch.zeros_like(y) if g is None else g for y, g in pairs)))
+    return [next(found) if need else None for need in needs]
 
 
 def _present(tensors: Sequence[Tensor | None]) -> tuple[Tensor, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tutorial_ops.operators import cpu_kernels, triton_support
+from tutorial_ops.operators import triton_support
 
 # The interpreter keeps the running program's number in a global.
 _one_at_a_time = threading.Lock()
@@ -30,11 +30,6 @@ def launch(
     """
     first = inputs[0]
     triton_support.require(first.device)
-    if not all(tensor is None or cpu_kernels.can_read(tensor) for tensor in inputs):
-        raise RuntimeError(
-            "The 'triton' backend works on the memory of real tensors, so it cannot be traced, "
-            "nor take a fake tensor or a wrapper around one. Use backend='auto'."
-        )
     kernel = getattr(importlib.import_module(module), name)[grid]
     if triton_support.interpreting():
         return _interpret(kernel, inputs, outputs, numbers, options)

@@ -4,18 +4,13 @@ import functools
 
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from tests.operators.cases import TINY, each_dtype
+from tests.operators.cases import each_dtype
 from tests.operators.contract import assert_contract
 from tests.operators.cpu import workload
 from tests.support.processes import run_python
 
 each_threaded_case = pytest.mark.parametrize("case", workload.THREADED, ids=str)
-each_tiny_case = pytest.mark.parametrize(
-    "case", [case for case in TINY if case.operator != "attention"], ids=str
-)
 
 
 @each_dtype()
@@ -49,20 +44,3 @@ def test_in_a_forked_child_of_a_process_with_threads():
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
     """)
-
-
-@each_tiny_case
-def test_refuses_to_be_faked_or_traced(case):
-    tensors = case.tensors()
-    with pytest.raises(RuntimeError, match="memory of real tensors"):
-        make_fx(case.on("cpp"))(*tensors)
-    with FakeTensorMode() as mode, pytest.raises(RuntimeError, match="memory of real tensors"):
-        case.on("cpp")(*map(mode.from_tensor, tensors))
-
-
-@each_tiny_case
-def test_batched_incoming_gradients(case):
-    def jacobian(function):
-        return torch.autograd.functional.jacobian(function, tuple(case.tensors()), vectorize=True)
-
-    torch.testing.assert_close(jacobian(case.on("cpp")), jacobian(case.pytorch))

@@ -9,10 +9,31 @@ from typing import Any
 
 from torch import Tensor
 
-from tutorial_ops.operators.attention import aten, composed, cuda, function
+from tutorial_ops.operators.attention import aten, composed, cuda, function, signature
 from tutorial_ops.operators.attention.arguments import prepare_mask, prepare_tensors
 from tutorial_ops.operators.checks import as_float, check_flag
-from tutorial_ops.operators.dispatch import Operator
+from tutorial_ops.operators.dispatch import Arguments, Operator
+
+
+def _prepare(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    need_weights: bool,
+) -> Arguments:
+    check_flag("is_causal", is_causal)
+    check_flag("need_weights", need_weights)
+    if scale is not None:
+        scale = as_float("scale", scale)
+    query, key, value = prepare_tensors(query, key, value)
+    if attn_mask is not None:
+        attn_mask = prepare_mask(attn_mask, query, key)
+    if scale is None:
+        scale = 1 / math.sqrt(query.shape[-1] or 1)
+    return (query, key, value, attn_mask), (is_causal, scale, need_weights)
 
 
 def _auto(*arguments: Any) -> str:
@@ -24,6 +45,8 @@ def _auto(*arguments: Any) -> str:
 OPERATOR = Operator(
     "attention",
     {"composed": composed, "function": function, "aten": aten, "cuda": cuda},
+    prepare=_prepare,
+    signature=signature,
     auto=_auto,
     all_batched=True,
     outputs=2,
@@ -53,16 +76,6 @@ def attention(
     `backends("attention")`.
     """
     OPERATOR.check_backend(backend)
-    check_flag("is_causal", is_causal)
-    check_flag("need_weights", need_weights)
-    if scale is not None:
-        scale = as_float("scale", scale)
-    query, key, value = prepare_tensors(query, key, value)
-    if attn_mask is not None:
-        attn_mask = prepare_mask(attn_mask, query, key)
-    if scale is None:
-        scale = 1 / math.sqrt(query.shape[-1] or 1)
-    output, weights = OPERATOR.run(
-        backend, (query, key, value, attn_mask), (is_causal, scale, need_weights)
-    )
+    arguments = _prepare(query, key, value, attn_mask, is_causal, scale, need_weights)
+    output, weights = OPERATOR.run(backend, *arguments)
     return (output, weights) if need_weights else output

@@ -7,10 +7,25 @@ from torch import Tensor
 
 from tutorial_ops.operators.checks import check_choice, check_tensor
 from tutorial_ops.operators.choosing import LARGE, kernels_can_take, runs_eagerly_on_cpu
-from tutorial_ops.operators.dispatch import Operator
-from tutorial_ops.operators.gelu import aten, composed, cpp, cuda, function, public, triton
+from tutorial_ops.operators.dispatch import Arguments, Operator
+from tutorial_ops.operators.gelu import (
+    aten,
+    composed,
+    cpp,
+    cuda,
+    function,
+    public,
+    signature,
+    triton,
+)
 
 APPROXIMATIONS = ("none", "tanh")
+
+
+def _prepare(input: Tensor, approximate: str) -> Arguments:
+    check_tensor("input", input)
+    check_choice("approximate", approximate, APPROXIMATIONS)
+    return (input,), (approximate,)
 
 
 def _auto(input: Tensor, approximate: str) -> str | ModuleType:
@@ -31,6 +46,8 @@ OPERATOR = Operator(
         "cuda": cuda,
         "triton": triton,
     },
+    prepare=_prepare,
+    signature=signature,
     auto=_auto,
 )
 
@@ -40,6 +57,4 @@ def gelu(input: Tensor, approximate: str = "none", *, backend: str = "auto") -> 
 
     `approximate` is "none" or "tanh". `backend` is "auto" or one of `backends("gelu")`.
     """
-    check_tensor("input", input)
-    check_choice("approximate", approximate, APPROXIMATIONS)
-    return OPERATOR.run(backend, (input,), (approximate,))
+    return OPERATOR.run(backend, *_prepare(input, approximate))

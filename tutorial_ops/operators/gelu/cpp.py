@@ -11,7 +11,6 @@ from tutorial_ops.operators.launching import laid_out_like
 SOURCE = Path(__file__).with_name("cpu.cpp")
 
 missing = cpu_kernels.missing
-can_read = cpu_kernels.can_read
 
 
 def forward(input: Tensor, approximate: str) -> tuple[Tensor]:

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tutorial_ops.operators.cpu_kernels import PLAIN
 from tutorial_ops.operators.gelu import composed
+from tutorial_ops.operators.tracing import PLAIN
 
 
 def forward(input: Tensor, approximate: str) -> Tensor:

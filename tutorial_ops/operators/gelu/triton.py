@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor
 
-from tutorial_ops.operators import cpu_kernels, launching, triton_launching, triton_support
+from tutorial_ops.operators import launching, triton_launching, triton_support
 from tutorial_ops.operators.launch_shapes import ceil_div
 
 KERNELS = f"{__package__}.triton_kernels"  # by name, since importing it imports Triton
 BLOCK = 1024  # over the default 4 warps, 8 elements a thread: 16 bytes of a half type
 
 missing = triton_support.missing
-can_read = cpu_kernels.can_read
 
 
 def forward(input: Tensor, approximate: str) -> tuple[Tensor]:

@@ -8,9 +8,34 @@ from torch import Tensor
 
 from tutorial_ops.operators.checks import ArgumentError, as_float, check_tensor
 from tutorial_ops.operators.choosing import LARGE, kernels_can_take, runs_eagerly_on_cpu
-from tutorial_ops.operators.dispatch import Operator
-from tutorial_ops.operators.layer_norm import aten, composed, cpp, cuda, function, public, triton
+from tutorial_ops.operators.dispatch import Arguments, Operator
+from tutorial_ops.operators.layer_norm import (
+    aten,
+    composed,
+    cpp,
+    cuda,
+    function,
+    public,
+    signature,
+    triton,
+)
 from tutorial_ops.operators.layer_norm.arguments import as_shape, prepare_tensors
+
+
+def _prepare(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    normalized_shape: int | Sequence[int],
+    eps: float,
+) -> Arguments:
+    check_tensor("input", input)
+    shape = as_shape(normalized_shape)
+    if input.shape[-len(shape) :] != shape:
+        raise ArgumentError(
+            f"input has shape {tuple(input.shape)}, which does not end in normalized_shape {shape}"
+        )
+    return prepare_tensors(input, weight, bias, shape), (shape, as_float("eps", eps))
 
 
 def _auto(
@@ -34,6 +59,8 @@ OPERATOR = Operator(
         "cuda": cuda,
         "triton": triton,
     },
+    prepare=_prepare,
+    signature=signature,
     auto=_auto,
 )
 
@@ -52,11 +79,4 @@ def layer_norm(
     `input` is (..., *normalized_shape), and `weight` and `bias` are `normalized_shape` or None.
     The result is contiguous. `backend` is "auto" or one of `backends("layer_norm")`.
     """
-    check_tensor("input", input)
-    shape = as_shape(normalized_shape)
-    if input.shape[-len(shape) :] != shape:
-        raise ArgumentError(
-            f"input has shape {tuple(input.shape)}, which does not end in normalized_shape {shape}"
-        )
-    tensors = prepare_tensors(input, weight, bias, shape)
-    return OPERATOR.run(backend, tensors, (shape, as_float("eps", eps))).contiguous()
+    return OPERATOR.run(backend, *_prepare(input, weight, bias, normalized_shape, eps)).contiguous()

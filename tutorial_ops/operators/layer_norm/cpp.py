@@ -13,7 +13,6 @@ from tutorial_ops.operators.launching import dense
 SOURCE = Path(__file__).with_name("cpu.cpp")
 
 missing = cpu_kernels.missing
-can_read = cpu_kernels.can_read
 
 
 def forward(
@@ -21,12 +20,12 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return y, and the mean and rstd = 1 / √(variance + eps) of each row.
 
-    input, y: (..., *shape).  weight, bias: shape.  mean, rstd: (rows,).
+    input, y: (..., *shape).  weight, bias: shape.  mean, rstd: (...).
     """
-    x, size = dense(input), math.prod(shape)
+    x, batch, size = dense(input), input.shape[: -len(shape)], math.prod(shape)
     rows = x.numel() // max(size, 1)
     w, b = parameter(weight, 1, shape, x), parameter(bias, 0, shape, x)
-    y, mean, rstd = torch.empty_like(x), w.new_empty(rows), w.new_empty(rows)
+    y, mean, rstd = torch.empty_like(x), w.new_empty(batch), w.new_empty(batch)
     cpu_kernels.run(SOURCE, "forward", (x, w, b, y, mean, rstd), rows, size, eps)
     return y, mean, rstd
 

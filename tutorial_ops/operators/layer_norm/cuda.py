@@ -30,11 +30,12 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return y, and the mean and rstd = 1 / √(variance + eps) of each row.
 
-    input, y: (..., *shape).  weight, bias: shape.  mean, rstd: (rows,).
+    input, y: (..., *shape).  weight, bias: shape.  mean, rstd: (...).
     """
-    rows, n = input.shape[: -len(shape)].numel(), math.prod(shape)
+    batch = input.shape[: -len(shape)]
+    rows, n = batch.numel(), math.prod(shape)
     y = input.new_empty(input.shape)
-    mean, rstd = launching.accumulator(input, rows), launching.accumulator(input, rows)
+    mean, rstd = launching.accumulator(input, *batch), launching.accumulator(input, *batch)
     if launching.has_work(input):
         x, weight, bias = launching.dense(input), launching.dense(weight), launching.dense(bias)
         packs, _ = split_row(rows, n, x, weight, bias, y)

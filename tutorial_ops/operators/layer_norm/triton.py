@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tutorial_ops.operators import cpu_kernels, launching, triton_launching, triton_support
+from tutorial_ops.operators import launching, triton_launching, triton_support
 from tutorial_ops.operators.launch_shapes import ENOUGH_BLOCKS, MAX_GRID_Y, ceil_div
 from tutorial_ops.operators.launching import dense
 
@@ -22,7 +22,6 @@ BLOCKS = (16, 64, 256, 1024, 4096)  # few, since each is compiled separately
 MIN_BAND, MAX_STEPS = 32, 256
 
 missing = triton_support.missing
-can_read = cpu_kernels.can_read
 
 
 def forward(
@@ -30,11 +29,12 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return y, and the mean and rstd = 1 / √(variance + eps) of each row.
 
-    input, y: (..., *shape).  weight, bias: shape.  mean, rstd: (rows,).
+    input, y: (..., *shape).  weight, bias: shape.  mean, rstd: (...).
     """
-    rows, n = input.shape[: -len(shape)].numel(), math.prod(shape)
+    batch = input.shape[: -len(shape)]
+    rows, n = batch.numel(), math.prod(shape)
     y = input.new_empty(input.shape)
-    mean, rstd = launching.accumulator(input, rows), launching.accumulator(input, rows)
+    mean, rstd = launching.accumulator(input, *batch), launching.accumulator(input, *batch)
     if launching.has_work(input):
         inputs = [dense(input), dense(weight), dense(bias)]
         _launch("layer_norm_forward", along_rows(rows, n), inputs, [y, mean, rstd], rows, n, eps)

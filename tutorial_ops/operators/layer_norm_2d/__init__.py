@@ -6,9 +6,25 @@ from torch import Tensor
 
 from tutorial_ops.operators.checks import ArgumentError, as_float, check_tensor
 from tutorial_ops.operators.choosing import LARGE, kernels_can_take, runs_eagerly_on_cpu
-from tutorial_ops.operators.dispatch import Operator
+from tutorial_ops.operators.dispatch import Arguments, Operator
 from tutorial_ops.operators.layer_norm.arguments import prepare_tensors
-from tutorial_ops.operators.layer_norm_2d import aten, composed, cpp, cuda, function, public
+from tutorial_ops.operators.layer_norm_2d import (
+    aten,
+    composed,
+    cpp,
+    cuda,
+    function,
+    public,
+    signature,
+)
+from tutorial_ops.operators.layer_norm_2d.layout import in_format_of, is_channels_last
+
+
+def _prepare(input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Arguments:
+    check_tensor("input", input)
+    if input.dim() != 4:
+        raise ArgumentError(f"input must have shape (N, C, H, W), not {tuple(input.shape)}")
+    return prepare_tensors(input, weight, bias, (input.shape[1],)), (as_float("eps", eps),)
 
 
 def _auto(
@@ -17,7 +33,7 @@ def _auto(
     if not runs_eagerly_on_cpu(input):
         return "aten"
     if input.numel() >= LARGE and cpp.wins(input):
-        source = cpp.rows.SOURCE if cpp.pixels_are_rows(input) else cpp.SOURCE
+        source = cpp.rows.SOURCE if is_channels_last(input) else cpp.SOURCE
         if kernels_can_take(source, input, weight, bias):
             return "cpp"
     return public if public.rows.is_usable() else "aten"
@@ -26,6 +42,8 @@ def _auto(
 OPERATOR = Operator(
     "layer_norm_2d",
     {"composed": composed, "function": function, "aten": aten, "cpp": cpp, "cuda": cuda},
+    prepare=_prepare,
+    signature=signature,
     auto=_auto,
     any_batch_shape=False,
 )
@@ -45,17 +63,4 @@ def layer_norm_2d(
     if the input is, and contiguous otherwise. `backend` is "auto" or one of
     `backends("layer_norm_2d")`.
     """
-    check_tensor("input", input)
-    if input.dim() != 4:
-        raise ArgumentError(f"input must have shape (N, C, H, W), not {tuple(input.shape)}")
-    tensors = prepare_tensors(input, weight, bias, (input.shape[1],))
-    return _in_format_of(input, OPERATOR.run(backend, tensors, (as_float("eps", eps),)))
-
-
-def _in_format_of(input: Tensor, output: Tensor) -> Tensor:
-    """Lay `output` out as a convolution would for `input`, copying only where it is not yet."""
-    if input.is_contiguous() or not 0 < input.stride(1) < input.stride(3):
-        return output.contiguous()
-    # This is contiguous(memory_format=torch.channels_last), which vmap does not support.
-    pixels = output.movedim(1, -1)
-    return output if pixels.is_contiguous() else pixels.contiguous().movedim(-1, 1)
+    return in_format_of(input, OPERATOR.run(backend, *_prepare(input, weight, bias, eps)))

@@ -12,11 +12,11 @@ from tutorial_ops.operators import cpu_kernels
 from tutorial_ops.operators.cpu_kernels import parameter
 from tutorial_ops.operators.launching import dense
 from tutorial_ops.operators.layer_norm import cpp as rows
+from tutorial_ops.operators.layer_norm_2d.layout import is_channels_last
 
 SOURCE = Path(__file__).with_name("cpu.cpp")
 
 missing = cpu_kernels.missing
-can_read = cpu_kernels.can_read
 
 
 def forward(
@@ -24,14 +24,14 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return y, and the mean and rstd = 1 / √(variance + eps) of each pixel.
 
-    input, y: (N, C, H, W).  weight, bias: (C,).  mean, rstd: (N·H·W,).
+    input, y: (N, C, H, W).  weight, bias: (C,).  mean, rstd: (N, H, W).
     """
     N, C, H, W = input.shape
-    if pixels_are_rows(input):
+    if is_channels_last(input):
         y, mean, rstd = rows.forward(input.movedim(1, -1), weight, bias, (C,), eps)
         return y.movedim(-1, 1), mean, rstd
     x, w, b = dense(input), parameter(weight, 1, (C,), input), parameter(bias, 0, (C,), input)
-    y, mean, rstd = torch.empty_like(x), w.new_empty(N * H * W), w.new_empty(N * H * W)
+    y, mean, rstd = torch.empty_like(x), w.new_empty(N, H, W), w.new_empty(N, H, W)
     cpu_kernels.run(SOURCE, "forward", (x, w, b, y, mean, rstd), N, C, H * W, eps)
     return y, mean, rstd
 
@@ -48,7 +48,7 @@ def backward(
 ) -> tuple[Tensor | None, ...]:
     """Return dx, dweight and dbias, which one sweep over the tiles computes together."""
     N, C, H, W = input.shape
-    if pixels_are_rows(input):
+    if is_channels_last(input):
         dy, x = grad.movedim(1, -1), input.movedim(1, -1)
         dx, dw, db = rows.backward(dy, x, weight, bias, mean, rstd, (C,), eps, needs)
         return None if dx is None else dx.movedim(-1, 1), dw, db
@@ -59,14 +59,9 @@ def backward(
     return dx if needs[0] else None, dw if needs[1] else None, db if needs[2] else None
 
 
-def pixels_are_rows(input: Tensor) -> bool:
-    """Whether each pixel's channels lie side by side."""
-    return input.stride(1) == 1 and input.shape[1] > 1
-
-
 def wins(input: Tensor) -> bool:
     """Whether the kernels beat PyTorch's on a large input. A small image leaves lanes empty."""
     _, C, H, W = input.shape
-    if pixels_are_rows(input):
+    if is_channels_last(input):
         return rows.wins(input, C)
     return (16 if input.itemsize > 2 else 48) <= H * W

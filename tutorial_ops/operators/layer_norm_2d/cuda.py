@@ -18,6 +18,7 @@ from tutorial_ops.operators.launch_shapes import (
     split_row,
 )
 from tutorial_ops.operators.layer_norm import cuda as rows
+from tutorial_ops.operators.layer_norm_2d.layout import is_channels_last
 
 SOURCE = Path(__file__).with_suffix(".cu")
 THREADS = 128  # kThreads in cuda.cu
@@ -32,15 +33,15 @@ def forward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return y, and the mean and rstd = 1 / √(variance + eps) of each pixel.
 
-    input, y: (N, C, H, W).  weight, bias: (C,).  mean, rstd: (N·H·W,).
+    input, y: (N, C, H, W).  weight, bias: (C,).  mean, rstd: (N, H, W).
     """
-    if _is_channels_last(input):
+    if is_channels_last(input):
         y, mean, rstd = rows.forward(input.movedim(1, -1), weight, bias, input.shape[1:2], eps)
         return y.movedim(-1, 1), mean, rstd
 
     images, channels, area = _sizes(input)
     y = input.new_empty(input.shape)
-    mean, rstd = (launching.accumulator(input, images * area) for _ in range(2))
+    mean, rstd = (launching.accumulator(input, images, *input.shape[2:]) for _ in range(2))
     if launching.has_work(input):
         x, weight, bias = launching.dense(input), launching.dense(weight), launching.dense(bias)
         pixels = _pixels_per_thread(x, y, mean, rstd)
@@ -64,7 +65,7 @@ def backward(
     """Return dx, dweight and dbias, each only if it is needed. Autograd casts the last two."""
     if not launching.has_work(input):
         return rows.zero_gradients((input, weight, bias), needs)
-    if _is_channels_last(input):
+    if is_channels_last(input):
         dy, x = grad.movedim(1, -1), input.movedim(1, -1)
         dx, *others = rows.backward(dy, x, weight, bias, mean, rstd, x.shape[-1:], eps, needs)
         return None if dx is None else dx.movedim(-1, 1), *others
@@ -95,13 +96,6 @@ def across_pixels(x: Tensor, pixels: int) -> Launch:
 def _sizes(input: Tensor) -> tuple[int, int, int]:
     images, channels, height, width = input.shape
     return images, channels, height * width
-
-
-def _is_channels_last(input: Tensor) -> bool:
-    """Whether a pixel's channels are neighbours, or nearer than its neighbours in the image."""
-    if input.movedim(1, -1).is_contiguous():
-        return True
-    return not input.is_contiguous() and 0 < input.stride(1) < input.stride(3)
 
 
 def _pixels_per_thread(x: Tensor, *others: Tensor | None) -> int:

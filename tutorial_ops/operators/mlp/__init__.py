@@ -13,12 +13,28 @@ from tutorial_ops.operators.checks import (
     check_tensor,
 )
 from tutorial_ops.operators.choosing import LARGE, kernels_can_take, runs_eagerly_on_cpu
-from tutorial_ops.operators.dispatch import Operator
-from tutorial_ops.operators.mlp import composed, cpp, cuda, function, public
+from tutorial_ops.operators.dispatch import Arguments, Operator
+from tutorial_ops.operators.mlp import composed, cpp, cuda, function, public, signature
 from tutorial_ops.operators.precision import autocast_for_matmul
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh")
 FEWEST_ROWS = 256  # with fewer, reading the weights takes nearly all of the time
+
+
+def _prepare(
+    input: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor, b2: Tensor | None, activation: str
+) -> Arguments:
+    check_tensor("input", input)
+    check_choice("activation", activation, ACTIVATIONS)
+    if input.dim() == 0:
+        raise ArgumentError("input must have shape (..., in_features), not ()")
+    input = autocast_for_matmul(input)
+    w1 = _weight("w1", w1, input, input.shape[-1])
+    hidden = w1.shape[0]
+    b1 = _bias("b1", b1, input, hidden)
+    w2 = _weight("w2", w2, input, hidden)
+    b2 = _bias("b2", b2, input, w2.shape[0])
+    return (input, w1, b1, w2, b2), (activation,)
 
 
 def _auto(
@@ -38,7 +54,11 @@ def _auto(
 
 
 OPERATOR = Operator(
-    "fused_mlp", {"composed": composed, "function": function, "cpp": cpp, "cuda": cuda}, auto=_auto
+    "fused_mlp",
+    {"composed": composed, "function": function, "cpp": cpp, "cuda": cuda},
+    prepare=_prepare,
+    signature=signature,
+    auto=_auto,
 )
 
 
@@ -58,17 +78,7 @@ def fused_mlp(
     `b1` is (hidden,) or None, and `b2` (out,) or None. `activation` is "relu", "gelu" or
     "gelu_tanh". `backend` is "auto" or one of `backends("fused_mlp")`.
     """
-    check_tensor("input", input)
-    check_choice("activation", activation, ACTIVATIONS)
-    if input.dim() == 0:
-        raise ArgumentError("input must have shape (..., in_features), not ()")
-    input = autocast_for_matmul(input)
-    w1 = _weight("w1", w1, input, input.shape[-1])
-    hidden = w1.shape[0]
-    b1 = _bias("b1", b1, input, hidden)
-    w2 = _weight("w2", w2, input, hidden)
-    b2 = _bias("b2", b2, input, w2.shape[0])
-    return OPERATOR.run(backend, (input, w1, b1, w2, b2), (activation,))
+    return OPERATOR.run(backend, *_prepare(input, w1, b1, w2, b2, activation))
 
 
 def _weight(name: str, weight: Tensor, input: Tensor, columns: int) -> Tensor:

@@ -15,7 +15,6 @@ from tutorial_ops.operators.mlp.function import as_rows
 SOURCE = Path(__file__).with_name("cpu.cpp")
 
 missing = cpu_kernels.missing
-can_read = cpu_kernels.can_read
 
 
 def forward(

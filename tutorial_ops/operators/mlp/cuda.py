@@ -25,12 +25,12 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     """y = activation(x·w1ᵀ + b1)·w2ᵀ + b2.
 
-    input: (..., in).  w1: (hidden, in).  h: (rows, hidden).  w2: (out, hidden).  y: (..., out).
+    input: (..., in).  w1: (hidden, in).  h: (..., hidden).  w2: (out, hidden).  y: (..., out).
     """
     product_bias, kernel_bias = place_bias(b1)
     h = F.linear(as_rows(input), w1, product_bias)
     y = F.linear(_activate(h, kernel_bias, activation), w2, b2)
-    return y.view(*input.shape[:-1], w2.shape[0]), h
+    return y.view(*input.shape[:-1], w2.shape[0]), h.view(*input.shape[:-1], w1.shape[0])
 
 
 def backward(
@@ -46,7 +46,7 @@ def backward(
 ) -> tuple[Tensor | None, ...]:
     """Return dx, dw1, db1, dw2 and db2, each only if it is needed. Autograd casts db1."""
     need_x, need_w1, need_b1, need_w2, need_b2 = needs
-    dy, (_, bias) = as_rows(grad), place_bias(b1)
+    dy, h, (_, bias) = as_rows(grad), as_rows(h), place_bias(b1)
     dx = dw1 = db1 = None
     if need_x or need_w1 or need_b1:
         dh = launching.dense(dy @ w2)

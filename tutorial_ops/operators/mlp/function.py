@@ -1,5 +1,7 @@
 """The MLP with a hand-written backward. It keeps one hidden-sized tensor, the pre-activation."""
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -49,4 +51,4 @@ def backward(
 
 def as_rows(tensor: Tensor) -> Tensor:
     """(..., n) → (rows, n). The rows are counted because -1 is ambiguous when n is 0."""
-    return tensor.reshape(tensor.shape[:-1].numel(), tensor.shape[-1])
+    return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])

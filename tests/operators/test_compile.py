@@ -1,0 +1,179 @@
+"""Every backend under `torch.compile` and `torch.export`: one graph, and the same gradients."""
+
+import io
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import tutorial_ops as ops
+from tests.operators import cases, layouts
+from tests.operators.cases import ONE_EACH, TINY, each_backend
+from tests.operators.contract import evaluate, gradient_for
+from tests.support.device import DEVICE
+from tests.support.processes import run_python
+from tutorial_ops.operators.catalogue import OPERATORS
+
+# For each operator, a case as a function of two sizes that vary from step to step.
+RESIZABLE = {
+    "gelu": lambda n, m: cases.gelu((n, m), "tanh"),
+    "layer_norm": lambda n, m: cases.layer_norm((n, m), (17,)),
+    "layer_norm_2d": lambda n, m: cases.layer_norm_2d((n, 17, m, 19)),
+    "fused_mlp": lambda n, m: cases.mlp((n, m), (17, 19, 23), "gelu"),
+    "attention": lambda n, m: cases.attention((n, 17), (m, 19), (23, 23), is_causal=True),
+}
+TINY_EACH = list({case.operator: case for case in TINY}.values())
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_graphs():
+    torch.compiler.reset()
+
+
+def whole(function, backend="aot_eager", **options):
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def assert_trains_alike(ours, theirs, case, tensors, **tolerances):
+    grad = gradient_for(case, tensors)
+    assert_close(evaluate(ours, tensors, grad), evaluate(theirs, tensors, grad), **tolerances)
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+@each_backend(ONE_EACH)
+def test_one_graph_serves_every_size(case, backend):
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = whole(RESIZABLE[case.operator](3, 5).on(backend), counter, dynamic=True)
+    for stance, sizes in [("default", (3, 5)), ("fail_on_recompile", (7, 2))]:
+        sized = RESIZABLE[case.operator](*sizes)
+        with torch.compiler.set_stance(stance):
+            assert_trains_alike(compiled, sized.pytorch, sized, sized.tensors())
+    ours = [n for n in counter.graphs[-1].graph.nodes if "tutorial_ops." in str(n.target)]
+    assert len(ours) == (backend in OPERATORS[case.operator].compiled_backends())
+
+
+@each_backend(ONE_EACH)
+def test_checkpointed_and_under_autocast(case, backend):
+    def step(*tensors):
+        with torch.autocast(DEVICE.type, torch.float16):
+            return checkpoint(case.on(backend), *tensors, use_reentrant=False)
+
+    tensors = [layouts.channels_last(t) for t in case.tensors(torch.float32)]
+    assert_trains_alike(whole(step), step, case, tensors, rtol=4e-3, atol=4e-3)
+
+
+@each_backend(TINY_EACH)
+def test_in_inference_mode(case, backend):
+    with torch.inference_mode():
+        tensors = case.tensors()
+        assert_close(whole(case.on(backend))(*tensors), case.pytorch(*tensors))
+
+
+@each_backend(TINY_EACH)
+def test_transforms_inside_a_compiled_function(case, backend):
+    x, *others = case.tensors()
+
+    def transformed(operator):
+        def function(x):
+            return operator(x, *others)
+
+        def all_three(x):
+            return (
+                torch.func.jvp(function, (x,), (x.cos(),))[1],
+                torch.vmap(function)(torch.stack([x, x.cos()])),
+                torch.func.grad(lambda x: function(x).sin().sum())(x),
+            )
+
+        return all_three
+
+    compiled = whole(transformed(case.on(backend)))
+    assert_close(compiled(x), transformed(case.pytorch)(x))
+
+
+@each_backend(TINY_EACH)
+def test_a_second_derivative_through_a_captured_graph(case, backend):
+    """The compilers that trace backward raise here. "eager" leaves it to autograd."""
+
+    def penalty(function):
+        def first(*tensors):
+            loss = function(*tensors).sin().sum()
+            return torch.autograd.grad(loss, tensors[0], create_graph=True)[0]
+
+        return evaluate(first, case.tensors(), case.tensors(seed=1)[0])
+
+    assert_close(penalty(whole(case.on(backend), "eager")), penalty(case.pytorch))
+
+
+@pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
+@each_backend(ONE_EACH)
+def test_an_exported_program_takes_other_sizes_and_trains(case, backend, strict):
+    example, other = RESIZABLE[case.operator](3, 5), RESIZABLE[case.operator](7, 2)
+    varying = tuple(
+        {i: torch.export.Dim.DYNAMIC for i in range(len(a)) if a[i] != b[i]}
+        for a, b in zip(example.shapes, other.shapes, strict=True)
+    )
+    program = torch.export.export(
+        Wrapper(example.on(backend)),
+        tuple(example.tensors()),
+        dynamic_shapes=(varying,),
+        strict=strict,
+    )
+    # Without a compiled backend, the program runs where this package is not installed.
+    is_compiled = backend in OPERATORS[case.operator].compiled_backends()
+    assert ("torch.ops.tutorial_ops" in program.graph_module.code) == is_compiled
+    if not strict:
+        torch.export.save(program, file := io.BytesIO())
+        program = torch.export.load(file)
+    assert_trains_alike(program.module(), other.pytorch, other, other.tensors())
+
+
+def every_operator(backend):
+    """A function that chains all five, each on `backend` if it has it, and its arguments."""
+    on = {name: backend if backend in o.backends else "auto" for name, o in OPERATORS.items()}
+
+    def function(x, w, b, w1):
+        x = ops.layer_norm_2d(ops.gelu(x, "tanh", backend=on["gelu"]), backend=on["layer_norm_2d"])
+        x = ops.layer_norm(x.mT, 7, w, b, backend=on["layer_norm"])
+        x = ops.fused_mlp(x, w1, None, w1.T, b, "gelu", backend=on["fused_mlp"])
+        y, p = ops.attention(x, x, x, is_causal=True, need_weights=True, backend=on["attention"])
+        return y + p @ x + ops.attention(x, x, y, backend=on["attention"])
+
+    generator = torch.Generator().manual_seed(0)
+    shapes = (2, 3, 7, 5), (7,), (7,), (11, 7)
+    return function, [layouts.channels_last(cases.randn(s, generator).to(DEVICE)) for s in shapes]
+
+
+def assert_chain_compiles(backend, compiler):
+    function, tensors = every_operator(backend)
+    grad = tensors[0].mT.cos()
+    found = evaluate(whole(function, compiler), tensors, grad)
+    assert_close(found, evaluate(every_operator("composed")[0], tensors, grad))
+
+
+@pytest.mark.parametrize("backend", ["auto", *OPERATORS["gelu"].compiled_backends()])
+def test_as_the_first_call_of_a_process(backend):
+    run_python(f"""
+        from tests.operators.test_compile import assert_chain_compiles
+        assert_chain_compiles({backend!r}, "aot_eager")
+    """)
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param(name, marks=() if name == "cuda" else pytest.mark.slow)
+        for name in ["auto", *OPERATORS["gelu"].backends]
+    ],
+)
+def test_with_inductor(backend):
+    assert_chain_compiles(backend, "inductor")

@@ -1,0 +1,28 @@
+"""Whether a kernel can be called by address, or has to go through PyTorch's dispatcher."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+PLAIN = frozenset([Tensor, torch.nn.Parameter])
+
+_KEYS = torch._C._TorchDispatchModeKey
+_TRACING_MODES = (_KEYS.PROXY, _KEYS.FAKE, _KEYS.FUNCTIONAL)
+
+
+def can_launch_on(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether each has an address, and no tracer is at work that would leave the kernel out."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return False
+    if torch._C._len_torch_dispatch_stack() and any(
+        map(torch._C._get_dispatch_mode, _TRACING_MODES)
+    ):
+        return False
+    return all(tensor is None or has_memory(tensor) for tensor in tensors)
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Whether `tensor` has its values in memory of its own, as a fake or a batched one does not."""
+    is_wrapper = type(tensor) not in PLAIN and tensor._python_dispatch  # type: ignore[attr-defined]
+    return torch._C._has_storage(tensor) and not is_wrapper
