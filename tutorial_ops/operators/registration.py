@@ -130,12 +130,12 @@ class Backward:
     def _checked(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """Sort the arguments, and require what forward returned. The kernels check nothing."""
         signature, rest = self.operator.signature, iter(arguments)
-        grads, tensors, saved, options = (
+        grads, given, saved, options = (
             [next(rest) for _ in group]
             for group in (self.grads, signature.TENSORS, signature.SAVED, signature.OPTIONS)
         )
         needs, backend = rest
-        call, tensors = _checked(self.operator, (*tensors, *options, backend))
+        call, tensors = _checked(self.operator, (*given, *options, backend))
         if len(needs) != len(tensors):
             raise ArgumentError(f"needs must hold {len(tensors)} bools, not {len(needs)}")
         if all(grad is None for grad in grads):
@@ -144,12 +144,12 @@ class Backward:
         hollow = [t if t is None else t.new_empty(t.shape, device="meta") for t in tensors]
         names = _names([*self.grads, *signature.SAVED])
         results = signature.fake(*hollow, *call.options)
-        for name, given, result in zip(names, [*grads, *saved], results, strict=True):
-            if given is None:
+        for name, t, result in zip(names, [*grads, *saved], results, strict=True):
+            if t is None:
                 continue
-            check_device(name, given, _names(signature.TENSORS)[0], tensors[0])
-            if result is None or given.shape != result.shape or given.dtype != result.dtype:
-                raise ArgumentError(f"{name} must be {_describe(result)}, not {_describe(given)}")
+            check_device(name, t, _names(signature.TENSORS)[0], tensors[0])
+            if result is None or t.shape != result.shape or t.dtype != result.dtype:
+                raise ArgumentError(f"{name} must be {_describe(result)}, not {_describe(t)}")
         needs = tuple(need and t is not None for t, need in zip(tensors, needs, strict=True))
         return call, grads, tensors, saved, needs
 
