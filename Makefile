@@ -83,9 +83,11 @@ PACKAGES_clang := clangxx llvm-openmp
 	  --override-channels --channel conda-forge $(PACKAGES_$*)
 	touch $@
 
+# torchvision does not import beside a CPU build of torch, so the tests that need it run here.
 .envs/has-cuda-torch: pyproject.toml | needs-test
 	"$(PYTHON)" -m venv .envs/cuda-torch
-	.envs/cuda-torch/bin/python -m pip install torch==2.11.0 --editable '.[nvcc]'
+	.envs/cuda-torch/bin/python -m pip install torch==2.11.0 torchvision==0.26.0 timm \
+	  --editable '.[nvcc]'
 	touch $@
 
 test-all: test $(if $(filter file,$(origin COLAB_COMPILERS)),.envs/has-colab-compilers) \

@@ -18,11 +18,16 @@ from tutorial_ops.operators.modules import LayerNorm2d
 WRAPPERS = ("torch.nn.utils.parametrize", "torch.distributed.")
 
 
+def unwrapped(cls: type) -> type:
+    """Return the class that a module had before it was parametrised or sharded."""
+    return unwrapped(cls.__bases__[-1]) if cls.__module__.startswith(WRAPPERS) else cls
+
+
 def swapped_class(original: type, ours: type) -> type:
     """Return a class that is both `original` and `ours`, with our forward."""
     if original in (nn.GELU, nn.LayerNorm):
         return ours
-    if original.__module__.startswith(WRAPPERS):
+    if unwrapped(original) is not original:
         *mixins, wrapped = original.__bases__
         bases = (*mixins, swapped_class(wrapped, ours))
         return type(original.__name__, bases, dict(vars(original)))

@@ -1,10 +1,11 @@
 """Finding out what a module computes, by running its forward on a few numbers.
 
 The forward runs on a stand-in with parameters of its own, on the CPU. The real module may be
-sharded, on a GPU or on the meta device, and none of its hooks or parametrisations runs. No random
-number is drawn. Each probe returns the attributes that our class needs, or None for other maths.
+sharded, on a GPU or on the meta device, and none of its hooks or parametrisations runs.
+Each probe returns the attributes that our class needs, or None for other maths.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tutorial_ops.operators.gelu import APPROXIMATIONS
+from tutorial_ops.swapping.classes import unwrapped
 
 Attributes = dict[str, Any]
 CHANNELS = 5
@@ -22,17 +24,8 @@ CHANNELS = 5
 TOLERANCE = 1e-5
 
 
-def run(
-    probe: Callable[[Any], Attributes | None], module: nn.Module, owner: type
-) -> Attributes | None:
-    """Run `probe` on a stand-in for `module`, whose forward is that of the class `owner`."""
-    stand_in: Any = object.__new__(owner)
-    vars(stand_in).update(vars(module))
-    for name in ("weight", "bias"):
-        # Reading a parametrised tensor would run the parametrisation, which may have state.
-        parametrised = name in getattr(module, "parametrizations", ())
-        present = parametrised or getattr(module, name, None) is not None
-        vars(stand_in)[name] = True if present else None
+def run(probe: Callable[[Any], Attributes | None], module: nn.Module) -> Attributes | None:
+    """Run `probe` on a stand-in for `module`, which must give one answer in training and out."""
     # The caller may be building a model under any of these, or under a fake tensor mode.
     with (
         _disable_current_modes(),
@@ -40,18 +33,36 @@ def run(
         torch.autocast("cpu", enabled=False),
         torch.inference_mode(False),
         torch.enable_grad(),
+        torch.random.fork_rng(devices=[]),  # in case the forward draws
     ):
         try:
-            return probe(stand_in)
+            training, evaluating = (probe(_stand_in(module, mode)) for mode in (True, False))
         except Exception:  # whatever fails here is not the class that its name suggests
             return None
+    return training if training == evaluating else None
+
+
+def _stand_in(module: nn.Module, training: bool) -> Any:
+    """The class and plain attributes of `module`, without its tensors and children.
+
+    A forward that needs any of those, besides a weight and a bias, then fails its probe.
+    """
+    stand_in: Any = object.__new__(unwrapped(type(module)))
+    vars(stand_in).update({k: v for k, v in vars(module).items() if not isinstance(v, Tensor)})
+    vars(stand_in).update(_parameters={}, _buffers={}, _modules={}, training=training)
+    for name in ("weight", "bias"):
+        # Reading a parametrised tensor would run the parametrisation, which may have state.
+        parametrised = name in getattr(module, "parametrizations", ())
+        present = parametrised or getattr(module, name, None) is not None
+        vars(stand_in)[name] = torch.empty(0) if present else None
+    return stand_in
 
 
 def gelu(module: Any) -> Attributes | None:
     # The large values are for a GELU that clips.
     x = torch.tensor([-1e4, -20, -2.7, -1, -0.1, 0, 0.3, 1.5, 2.7, 7, 20, 1e4], dtype=torch.float64)
     for form in APPROXIMATIONS:
-        if _agree(module.forward, lambda x, form=form: F.gelu(x, approximate=form), x):  # type: ignore[misc]
+        if _agree(module.forward, functools.partial(F.gelu, approximate=form), x):
             return {"approximate": form}
     return None
 

@@ -6,6 +6,7 @@ maths in another version of a library, so each candidate must then pass a probe.
 
 import functools
 import inspect
+import numbers
 from typing import Any
 
 import torch.nn.functional as F
@@ -49,12 +50,15 @@ def recognise(module: nn.Module) -> Match | None:
     if ours is None or _is_customised(module, owner):
         return None
     probes = {GELU: probing.gelu, LayerNorm: probing.layer_norm, LayerNorm2d: probing.layer_norm_2d}
-    attributes = probing.run(probes[ours], module, owner)
+    attributes = probing.run(probes[ours], module)
     if attributes is None:
         return None
     # An attribute of the user's must not be overwritten by one of ours.
-    clashes = (getattr(module, name, value) != value for name, value in attributes.items())
-    return None if hasattr(module, "backend") or any(clashes) else (ours, attributes)
+    for name, value in attributes.items():
+        present = getattr(module, name, value)
+        if not isinstance(present, numbers.Integral | str) or present != value:
+            return None
+    return None if hasattr(module, "backend") else (ours, attributes)
 
 
 def _candidate(module: nn.Module, owner: type) -> type[nn.Module] | None:
@@ -78,8 +82,6 @@ def _is_customised(module: nn.Module, owner: Any) -> bool:
     if owner in (nn.GELU, nn.LayerNorm):
         return False
     if getattr(module, "_fast_norm", False):  # timm's: it opts out of autocast's float32
-        return True
-    if set(module._modules) - {"parametrizations"}:  # their hooks would no longer run
         return True
     # Two of transformers' GELUs call whatever `act` holds.
     act = getattr(module, "act", F.gelu)
