@@ -57,4 +57,4 @@ def check_channels_first(module):
         for image in (x, x.contiguous(memory_format=torch.channels_last)):
             assert_same(module, original, image)
             assert_same(module, original, image.bfloat16(), tolerance=0.05)
-    module(x).relu_().sum().backward()  # an in-place activation often follows
+    module(x.requires_grad_()).relu_().sum().backward()  # an in-place activation often follows
