@@ -14,4 +14,5 @@ def test_layers_and_whole_models():
     assert done.returncode == 0, done.stdout + done.stderr
     parts = "layers", "convnext", "vit", "swin"
     checks = {f"{library}_{part}" for library in ("timm", "torchvision") for part in parts}
-    assert set(done.stdout.split()) == {*checks, "timm_lookalikes"}
+    passed = {line for line in done.stdout.splitlines() if not line.startswith("~")}  # builds
+    assert passed == {*checks, "timm_lookalikes"}
