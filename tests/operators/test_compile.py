@@ -5,12 +5,13 @@ import io
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import tutorial_ops as ops
 from tests.operators import cases, layouts
-from tests.operators.cases import ONE_EACH, TINY, each_backend
+from tests.operators.cases import ONE_EACH, TINY, each_backend, each_hand_written_backend
 from tests.operators.contract import evaluate, gradient_for
 from tests.support.device import DEVICE
 from tests.support.processes import run_python
@@ -114,6 +115,39 @@ def test_a_second_derivative_through_a_captured_graph(case, backend):
     assert_close(penalty(whole(case.on(backend), "eager")), penalty(case.pytorch))
 
 
+@each_backend(TINY_EACH[:1])
+def test_dual_tensors_that_enter_a_compiled_function(case, backend):
+    def tangent(function):
+        (x,) = case.tensors()
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.cos()))).tangent
+
+    compiled = torch.compile(case.on(backend), backend="aot_eager")
+    assert_close(tangent(compiled), tangent(case.pytorch))
+
+
+@each_hand_written_backend(TINY_EACH)
+def test_compiled_autograd_after_an_eager_forward(case, backend):
+    ours, theirs = ([t.requires_grad_() for t in case.tensors()] for _ in range(2))
+    loss = case.on(backend)(*ours).sin().sum()
+    with torch._dynamo.compiled_autograd._enable(whole):
+        loss.backward()
+    case.pytorch(*theirs).sin().sum().backward()
+    assert_close([t.grad for t in ours], [t.grad for t in theirs])
+
+
+@each_backend(TINY_EACH[:2], but=["composed"])
+def test_create_graph_inside_a_compiled_function_after_an_eager_forward(case, backend):
+    def gradients(function, decorate):
+        tensors = [t.requires_grad_() for t in case.tensors()]
+        output = function(*tensors)
+        differentiate = decorate(lambda: torch.autograd.grad(output, tensors, output, True, True))
+        return torch.autograd.grad(differentiate()[0].square().sum(), tensors)
+
+    found = gradients(case.on(backend), torch.compile(backend="aot_eager"))
+    assert_close(found, gradients(case.pytorch, lambda function: function))
+
+
 @pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
 @each_backend(ONE_EACH)
 def test_an_exported_program_takes_other_sizes_and_trains(case, backend, strict):
@@ -135,6 +169,19 @@ def test_an_exported_program_takes_other_sizes_and_trains(case, backend, strict)
         torch.export.save(program, file := io.BytesIO())
         program = torch.export.load(file)
     assert_trains_alike(program.module(), other.pytorch, other, other.tensors())
+
+
+@each_backend(ONE_EACH[-1:])
+def test_an_exported_attention_takes_few_keys_and_many(case, backend):
+    def attend(x):
+        return ops.attention(x, x, x, is_causal=True, backend=backend)
+
+    few, many = (cases.attention((2, 3), (n, n), (7, 7)).tensors()[0] for n in (5, 37))
+    shapes = (({2: torch.export.Dim("length", max=512)},),)
+    exported = torch.export.export(Wrapper(attend), (many,), dynamic_shapes=shapes).module()
+    few[0, 0, 2, 1] = torch.nan
+    for x in (few, many):
+        assert_close(exported(x), attend(x), equal_nan=True)
 
 
 def every_operator(backend):

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
 from tutorial_ops.operators.precision import autocast_is_on, without_autocast
-from tutorial_ops.operators.tracing import can_launch_on
+from tutorial_ops.operators.tracing import Dispatched, can_launch_on
 
 if TYPE_CHECKING:
     from tutorial_ops.operators.dispatch import Operator
@@ -42,15 +43,13 @@ class Call(NamedTuple):
             return [None] * len(needs)
         # Grad mode is on under create_graph=True, when this gradient will be differentiated.
         # Kernels and saved statistics carry no graph, and would pass for constants.
-        if torch.is_grad_enabled() or transform_is_active() or not self._can_take(grads, saved):
+        if torch.is_grad_enabled() or transform_is_active() or _are_batched(grads):
             return differentiable_backward(self.differentiable, grads, saved[: len(needs)], needs)
-        return self.backend.backward(*grads, *saved, *self.options, needs)
-
-    def _can_take(self, grads: Sequence[Any], saved: Sequence[Any]) -> bool:
-        """A backward pass can be traced or batched although its forward pass was not."""
-        if hasattr(self.backend, "missing"):
-            return can_launch_on((*grads, *saved))
-        return not hasattr(self.backend, "can_take") or self.backend.can_take(grads)
+        backend = self.backend
+        # A backward pass can be traced although its forward pass was not.
+        if hasattr(backend, "missing") and not can_launch_on((*grads, *saved)):
+            backend = Dispatched(self.operator.name, backend.__name__.rpartition(".")[2])
+        return backend.backward(*grads, *saved, *self.options, needs)
 
     def differentiable(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
         """Return the composed formula's outputs, as a tuple even if there is only one."""
@@ -59,9 +58,20 @@ class Call(NamedTuple):
         return (result,) if self.operator.outputs == 1 else result
 
 
+def torch_func_is_active() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
 def transform_is_active() -> bool:
     """Whether this code runs under a `torch.func` transform or forward-mode AD."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return torch_func_is_active() or forward_ad._current_level >= 0
+
+
+def _are_batched(grads: Sequence[Any]) -> bool:
+    """`is_grads_batched=True` rests on an older vmap, for which no rule can be registered."""
+    return not torch.compiler.is_dynamo_compiling() and any(
+        grad is not None and is_legacy_batchedtensor(grad) for grad in grads
+    )
 
 
 class HandWritten(torch.autograd.Function):
@@ -89,6 +99,9 @@ def differentiable_backward(
     needs: Sequence[bool],
 ) -> list[Tensor | None]:
     """Compute the gradients again from the inputs, in calls that autograd can follow."""
+    if torch.compiler.is_dynamo_compiling():
+        # Compiled, the views below would be made anew after the formula, and get zeros.
+        return torch.compiler.disable(differentiable_backward)(formula, grads, tensors, needs)
     with torch.enable_grad():
         # Fresh views keep the gradients apart when one tensor is passed twice or feeds another.
         tensors = [t.view_as(t) if need else t for t, need in zip(tensors, needs, strict=True)]

@@ -7,9 +7,14 @@ from typing import Any
 
 import torch
 
-from tutorial_ops.operators.autograd import Call, HandWritten, transform_is_active
+from tutorial_ops.operators.autograd import (
+    Call,
+    HandWritten,
+    torch_func_is_active,
+    transform_is_active,
+)
 from tutorial_ops.operators.checks import check_choice
-from tutorial_ops.operators.tracing import can_launch_on
+from tutorial_ops.operators.tracing import as_tuple, can_launch_on, registered
 from tutorial_ops.operators.transforms import Transformable
 
 # The tensors, of which the first is the input and the others may be None, and the options.
@@ -67,6 +72,9 @@ class Operator:
     def run(self, backend: str, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         """Run on the arguments that `prepare` returned."""
         transformed = transform_is_active()
+        if transformed and torch.compiler.is_dynamo_compiling() and not torch_func_is_active():
+            # torch.compile does not see the tangents of dual tensors that were made outside it.
+            return torch.compiler.disable(self.run)(backend, tensors, options)
         chosen: str | ModuleType = backend
         if backend == "auto":
             # A transform can do most with an operator that it can see into.
@@ -80,8 +88,7 @@ class Operator:
 
         if hasattr(module, "missing") and (transformed or not can_launch_on(tensors)):
             # Only now is the dispatcher worth its time, which rivals that of a small kernel.
-            registered = getattr(torch.ops.tutorial_ops, self.name)
-            return self._outputs(registered(*tensors, *options, chosen))
+            return self._outputs(as_tuple(registered(self.name)(*tensors, *options, chosen)))
         if torch.compiler.is_exporting():
             # Export keeps the calls of forward alone, so autograd must be able to follow them.
             return self._outputs(module.forward(*tensors, *options))
@@ -97,8 +104,6 @@ class Operator:
             return self._outputs(Transformable.apply(Call(self, module, options), *tensors))
         return HandWritten.apply(Call(self, module, options), *tensors)
 
-    def _outputs(self, results: Any) -> Any:
+    def _outputs(self, results: tuple[Any, ...]) -> Any:
         """Drop what a backend returns only for its backward."""
-        if isinstance(results, torch.Tensor):
-            return results
         return results[0] if self.outputs == 1 else results[: self.outputs]

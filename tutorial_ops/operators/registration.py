@@ -16,15 +16,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 
 from tutorial_ops.operators.autograd import Call, transform_is_active
 from tutorial_ops.operators.checks import ArgumentError, check_choice, check_device
 from tutorial_ops.operators.dispatch import Operator
 from tutorial_ops.operators.precision import without_autocast
+from tutorial_ops.operators.tracing import NAMESPACE, Dispatched, registered
 from tutorial_ops.operators.transforms import Transformable, composed_gradients
-
-NAMESPACE = "tutorial_ops"
 
 
 def register(operators: Sequence[Operator]) -> None:
@@ -76,14 +74,14 @@ class Forward:
     def autograd(self, *arguments: Any) -> Any:
         count = len(self.operator.signature.TENSORS)
         *options, backend = arguments[count:]
-        call = Call(self.operator, _Dispatched(self.name, backend), tuple(options))
+        call = Call(self.operator, Dispatched(self.name, backend), tuple(options))
         function = Transformable if transform_is_active() else _Registered
         return _packed(function.apply(call, *arguments[:count]))
 
     def autocast(self, *arguments: Any) -> Any:
         tensors, options = self.operator.prepare(*arguments[:-1])  # casts as PyTorch's would
         with without_autocast(tensors[0]):
-            return _op(self.name)(*tensors, *options, arguments[-1])
+            return registered(self.name)(*tensors, *options, arguments[-1])
 
 
 class Backward:
@@ -119,13 +117,13 @@ class Backward:
         recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)  # type: ignore[attr-defined]
         if not (recorded or transform_is_active()):
             with torch._C._AutoDispatchBelowAutograd():
-                return _op(self.name)(*arguments)
+                return registered(self.name)(*arguments)
         call, grads, tensors, _, needs = self._checked(arguments)
         return _packed(composed_gradients(call, grads, tensors, needs))
 
     def autocast(self, *arguments: Any) -> Any:
         with without_autocast(arguments[len(self.grads)]):  # forward has settled the dtypes
-            return _op(self.name)(*arguments)
+            return registered(self.name)(*arguments)
 
     def _checked(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """Sort the arguments, and require what forward returned. The kernels check nothing."""
@@ -152,24 +150,6 @@ class Backward:
                 raise ArgumentError(f"{name} must be {_describe(result)}, not {_describe(t)}")
         needs = tuple(need and t is not None for t, need in zip(tensors, needs, strict=True))
         return call, grads, tensors, saved, needs
-
-
-class _Dispatched:
-    """Stands in for a backend's module, and calls it through the dispatcher, where tracers see."""
-
-    def __init__(self, name: str, backend: str) -> None:
-        self.name, self.backend = name, backend
-
-    def can_take(self, grads: Sequence[Any]) -> bool:
-        """`is_grads_batched=True` rests on an older vmap, for which no rule can be registered."""
-        return not any(g is not None and is_legacy_batchedtensor(g) for g in grads)
-
-    def forward(self, *arguments: Any) -> tuple[Any, ...]:
-        with torch._C._AutoDispatchBelowAutograd():
-            return _unpacked(_op(self.name)(*arguments, self.backend))
-
-    def backward(self, *arguments: Any) -> tuple[Any, ...]:
-        return _unpacked(_op(f"{self.name}_backward")(*arguments, self.backend))
 
 
 class _Registered(torch.autograd.Function):
@@ -207,10 +187,6 @@ def _checked(operator: Operator, arguments: Sequence[Any]) -> tuple[Call, tuple[
     return Call(operator, operator.backends[backend], options), tensors
 
 
-def _op(name: str) -> Any:
-    return getattr(getattr(torch.ops, NAMESPACE), name).default
-
-
 def _schema(arguments: Sequence[str], results: Sequence[str]) -> str:
     return f"({', '.join(arguments)}) -> ({', '.join(results)})"
 
@@ -230,7 +206,3 @@ def _for_each_needed(needs: Sequence[bool], make: Callable[[int], Tensor]) -> An
 def _packed(results: Sequence[Any]) -> Any:
     """The dispatcher takes a single result bare, and several as a tuple."""
     return results[0] if len(results) == 1 else tuple(results)
-
-
-def _unpacked(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)

@@ -1,10 +1,12 @@
-"""Whether a kernel can be called by address, or has to go through PyTorch's dispatcher."""
+"""Whether a kernel can be called by address, and the way through the dispatcher where it cannot."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+NAMESPACE = "tutorial_ops"
 PLAIN = frozenset([Tensor, torch.nn.Parameter])
 
 _KEYS = torch._C._TorchDispatchModeKey
@@ -26,3 +28,27 @@ def has_memory(tensor: Tensor) -> bool:
     """Whether `tensor` has its values in memory of its own, as a fake or a batched one does not."""
     is_wrapper = type(tensor) not in PLAIN and tensor._python_dispatch  # type: ignore[attr-defined]
     return torch._C._has_storage(tensor) and not is_wrapper
+
+
+def registered(name: str) -> Any:
+    """An operator that registration.py defines."""
+    return getattr(getattr(torch.ops, NAMESPACE), name).default
+
+
+class Dispatched(NamedTuple):
+    """Stands in for a compiled backend's module, and calls its registered operators."""
+
+    operator: str
+    backend: str
+
+    def forward(self, *arguments: Any) -> tuple[Any, ...]:
+        with torch._C._AutoDispatchBelowAutograd():
+            return as_tuple(registered(self.operator)(*arguments, self.backend))
+
+    def backward(self, *arguments: Any) -> tuple[Any, ...]:
+        return as_tuple(registered(f"{self.operator}_backward")(*arguments, self.backend))
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    """The dispatcher returns a single result bare."""
+    return result if isinstance(result, tuple) else (result,)

@@ -38,7 +38,7 @@ def _attend(
 ) -> Tensor:
     """Call PyTorch, in a form that each of its kernels takes and gets right."""
     # Given no mask and fewer keys than fill a vector, the CPU kernel turns a row of NaN into zeros.
-    loses_nan = mask is None and query.is_cpu and key.shape[-2] < WIDEST_VECTOR
+    loses_nan = mask is None and query.is_cpu and _may_be_few(key.shape[-2])
     # Some kernels refuse is_causal beside a mask, and some multiply its −∞ by the scale.
     if is_causal and (mask is not None or scale <= 0 or loses_nan):
         visible, is_causal = causal_mask(query, key), False
@@ -60,3 +60,12 @@ def _attend(
         query, key, value, mask, is_causal=is_causal, scale=scale
     )
     return output if output.dtype == dtype else output.to(dtype)
+
+
+def _may_be_few(keys: int) -> bool:
+    if not torch.compiler.is_exporting():
+        return keys < WIDEST_VECTOR
+    # An exported program must serve every length, so it may not rest on a comparison with this one.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return not statically_known_true(keys >= WIDEST_VECTOR)
