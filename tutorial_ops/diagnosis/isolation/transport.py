@@ -17,6 +17,7 @@ import cloudpickle
 import torch
 
 from ... import _loaded
+from .triton_kernels import is_triton_kernel, reduce_triton_kernel
 
 
 def _load_extension(name: str, path: str) -> ModuleType:
@@ -58,6 +59,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):  # cloudpickle would drop the file name, and so the source
             return marshal.loads, (marshal.dumps(obj),)
+        if is_triton_kernel(obj):
+            return reduce_triton_kernel(obj)
         if obj is torch.ops:
             return getattr, (torch, "ops")
         if isinstance(obj, torch._ops._OpNamespace):
@@ -77,23 +80,28 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(obj)
 
 
+def dumps(value: Any) -> bytes:
+    """A pickle of `value` that holds the notebook's functions themselves, not their names."""
+    payload = io.BytesIO()
+    _Pickler(payload).dump(value)
+    return payload.getvalue()
+
+
+def notebook_cells() -> dict[str, Any]:
+    """A notebook's cells exist only in `linecache`. Tracebacks and Triton read them there."""
+    entries = list(linecache.cache.items())
+    return {name: entry for name, entry in entries if len(entry) == 4 and entry[1] is None}
+
+
 def pack(job: Any) -> bytes:
     """`job`, and the parts of this process's state that it may rely on."""
-    payload = io.BytesIO()
-    _Pickler(payload).dump(job)
-    # A notebook's cells exist only in this cache, and tracebacks quote from it.
-    cells = {
-        name: entry
-        for name, entry in list(linecache.cache.items())
-        if len(entry) == 4 and entry[1] is None
-    }
     others = sorted(torch.ops.loaded_libraries - set(_loaded.reloaders))
     libraries = [
         *(functools.partial(_load_library, path) for path in others),
         *(_loaded.reloaders[path] for path in _loaded.operator_libraries.values()),
     ]
     state = (os.getcwd(), sys.path, libraries, torch.get_default_dtype())
-    return pickle.dumps((*state, cells, payload.getvalue()))
+    return pickle.dumps((*state, notebook_cells(), dumps(job)))
 
 
 def unpack(data: bytes) -> Any:
