@@ -9,11 +9,14 @@ from .help import hint, solution
 from .saved_progress import progress
 from .session import setup
 from .source import show_source
+from .triton_tools.compiling import triton_ptx
+from .triton_tools.inductor import inductor_kernels
 
 __all__ = [
     "cases",
     "check",
     "hint",
+    "inductor_kernels",
     "measure",
     "note",
     "plots",
@@ -23,4 +26,5 @@ __all__ = [
     "setup",
     "show_source",
     "solution",
+    "triton_ptx",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
+from ..diagnosis.isolation.triton_kernels import is_triton_kernel
 from .kernel_checks import without_comments
 
 # Python picks these differently for a cell, which it compiles a statement at a time, and a file.
@@ -43,6 +44,8 @@ def _parts(answer: Any, names: set[str], seen: set[int]) -> Iterator[CodeType | 
         yield answer
     elif isinstance(answer, ModuleType):
         yield from getattr(answer, "__sources__", ())
+    elif is_triton_kernel(answer):
+        yield from _parts(answer.fn, names, seen)
     elif inspect.ismethod(answer):
         yield from _parts(answer.__self__, names, seen)
     elif isinstance(answer, type):

@@ -8,6 +8,7 @@ from .launch import threads
 from .layout import strides
 from .matrices import matrices
 from .number_line import number_line
+from .programs import programs
 from .roofline import roofline
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "lines",
     "matrices",
     "number_line",
+    "programs",
     "roofline",
     "strides",
     "threads",

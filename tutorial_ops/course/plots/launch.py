@@ -14,12 +14,14 @@ _MOST_CELLS = 24
 _BLOCK_COLOURS = ((PALE_BLUE, BLUE), (PALE_ORANGE, ORANGE), ("#d3f0e4", GREEN), ("#f3dcea", PURPLE))
 
 
-def _box(axes: "Axes", x: float, y: float, number: int, colour: str, outside: bool = False) -> None:
+def box(
+    axes: "Axes", x: float, y: float, label: object, colour: str, outside: bool = False
+) -> None:
     from matplotlib.patches import Rectangle
 
     edge, dashes = (RED, "--") if outside else (GREY, "-")
     axes.add_patch(Rectangle((x - 0.5, y - 0.4), 1, 0.8, fc=colour, ec=edge, ls=dashes, zorder=2))
-    axes.text(x, y, str(number), ha="center", va="center", color=RED if outside else "black")
+    axes.text(x, y, str(label), ha="center", va="center", color=RED if outside else "black")
 
 
 def _indices(touches: Touches, block: int, thread: int) -> list[int]:
@@ -35,7 +37,7 @@ def _draw(axes: "Axes", touched: Mapping[tuple[int, int], list[int]], span: rang
     for (block, thread), indices in touched.items():
         pale, strong = _BLOCK_COLOURS[block % len(_BLOCK_COLOURS)]
         x = left + block * pitch + thread
-        _box(axes, x, 2.2, thread, pale if indices else "white")
+        box(axes, x, 2.2, thread, pale if indices else "white")
         if thread == 0:
             axes.text(x + (threads - 1) / 2, 2.8, f"block {block}", ha="center", fontsize=9)
         for index in indices:
@@ -45,7 +47,7 @@ def _draw(axes: "Axes", touched: Mapping[tuple[int, int], list[int]], span: rang
             if inside:
                 owners[index] = pale
     for index in span:
-        _box(axes, index, 0, index, owners.get(index, "white"), outside=not 0 <= index < n)
+        box(axes, index, 0, index, owners.get(index, "white"), outside=not 0 <= index < n)
     margin = min(left, span[0]) - 0.8
     for y, label in ((2.2, "thread"), (0, "element")):
         axes.text(margin, y, label, ha="right", va="center", fontsize=9, color=GREY)

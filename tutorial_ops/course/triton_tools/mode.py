@@ -13,6 +13,7 @@ import torch
 
 from ..._notes import note
 from ..child import run_in_child
+from .mending import mend_loops
 
 VARIABLE = "TRITON_INTERPRET"
 
@@ -79,5 +80,6 @@ def settle_triton(device: torch.device) -> torch.device:
             "Restart the kernel, and run this cell first."
         )
     os.environ[VARIABLE] = "1"
+    mend_loops()
     note(f"{reason}, so Triton's kernels run on the CPU, in its interpreter.")
     return torch.device("cpu") if device.type == "cuda" else device

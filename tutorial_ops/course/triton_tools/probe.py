@@ -1,8 +1,8 @@
 """One kernel with what the lessons' kernels use. Importing this file imports Triton."""
 
 import torch
-import triton  # type: ignore[import-untyped]
-import triton.language as tl  # type: ignore[import-untyped]
+import triton
+import triton.language as tl
 
 
 @triton.jit

@@ -1,0 +1,78 @@
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ...exercise import Exercise
+from ...kernel_checks import SECONDS
+from ...trial import Trial
+from .shared import Launch, draw, examine, gelu_slope
+
+STUB = """\
+@triton.jit
+def gelu_backward(grad_ptr, x_ptr, grad_x_ptr, n, BLOCK: tl.constexpr):
+    offsets = ...
+    mask = ...
+    grad = ...
+    x = ...
+    tl.store(grad_x_ptr + offsets, grad * gelu_slope(x), mask=mask)
+"""
+
+SOLUTION = (
+    STUB.replace("offsets = ...", "offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)")
+    .replace("mask = ...", "mask = offsets < n")
+    .replace("grad = ...", "grad = tl.load(grad_ptr + offsets, mask=mask).to(tl.float32)")
+    .replace("x = ...", "x = tl.load(x_ptr + offsets, mask=mask).to(tl.float32)")
+)
+
+SUSPECTS = {
+    "The two loads have changed places: this is `x` times the slope at `grad`.": (
+        lambda grad, x: x * gelu_slope(grad)
+    ),
+    "Both loads read `x_ptr`.": lambda grad, x: x * gelu_slope(x),
+    "Both loads read `grad_ptr`.": lambda grad, x: grad * gelu_slope(grad),
+    "This is GELU itself where its slope belongs.": (
+        lambda grad, x: grad * F.gelu(x, approximate="tanh")
+    ),
+}
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    launches = [
+        Launch(
+            -(-n // block),
+            {"grad": draw(trial, n, dtype=dtype), "x": draw(trial, n, scale=scale, dtype=dtype)},
+            {"grad_x": dtype},
+            {"n": n, "BLOCK": block},
+            lambda grad, x: grad * gelu_slope(x),
+            SUSPECTS,
+        )
+        for n, block, scale, dtype in (
+            (331, 128, 2, torch.float32),
+            (1, 32, 2, torch.float32),
+            (1031, 512, 200, torch.float16),
+        )
+    ]
+    examine(
+        answer,
+        trial,
+        launches,
+        advice={"race": "Program `p` begins at element `p * BLOCK`, and takes `BLOCK` of them."},
+        unwritten="The mask should be True for every offset below `n`.",
+        not_finite="Convert `x` to float32 as you load it, before anything can overflow.",
+    )
+
+
+EXERCISE = Exercise(
+    name="triton-gelu-backward",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "Backward covers the elements just as forward does. Only the number of loads differs.",
+        "Program `p` takes the `BLOCK` offsets from `p * BLOCK` on, and those below `n` are real.",
+        "Each load is `tl.load(pointer + offsets, mask=mask).to(tl.float32)`.",
+    ),
+    verify=verify,
+    praise="Right for a ragged last block and for float16, and it compiles for a GPU.",
+    seconds=SECONDS,
+)

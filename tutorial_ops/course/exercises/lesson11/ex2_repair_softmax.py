@@ -1,0 +1,105 @@
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...exercise import Exercise
+from ...kernel_checks import SECONDS, Advice
+from ...trial import Operator, Trial
+from .shared import Launch, draw, examine
+
+STUB = """\
+@triton.jit
+def softmax(x_ptr, y_ptr, columns, row_stride, column_stride, BLOCK: tl.constexpr):
+    row, j = tl.program_id(0), tl.arange(0, BLOCK)
+    mask = j < columns
+    x = tl.load(x_ptr + row * row_stride + j, mask=mask, other=0.0).to(tl.float32)
+    e = tl.exp(x - tl.max(x, axis=0))
+    tl.store(y_ptr + row * columns + j, e / tl.sum(e, axis=0))
+"""
+
+SOLUTION = """\
+@triton.jit
+def softmax(x_ptr, y_ptr, columns, row_stride, column_stride, BLOCK: tl.constexpr):
+    row, j = tl.program_id(0), tl.arange(0, BLOCK)
+    mask = j < columns
+    pointers = x_ptr + row * row_stride + j * column_stride
+    x = tl.load(pointers, mask=mask, other=-float("inf")).to(tl.float32)
+    e = tl.exp(x - tl.max(x, axis=0))
+    tl.store(y_ptr + row * columns + j, e / tl.sum(e, axis=0), mask=mask)
+"""
+
+_VERY_LOW = -1e35
+
+ZERO = (
+    "The spare lanes hold 0, so each adds `exp(0 - max)` to the sum. Give them a value whose "
+    "exponential is 0, and which cannot be the maximum."
+)
+LOW = "The spare lanes win the maximum here. They have to lose to every number, however low."
+NEIGHBOURS = "It reads a row as neighbours in memory. Here they are `column_stride` apart."
+OUTPUT_STRIDES = "`y` is contiguous, so the strides of `x` do not apply to it."
+ADVICE: Advice = {
+    "race": "A row's spare lanes land on the start of the next. What keeps them from storing?"
+}
+
+
+def _padded_with_zeros(block: int) -> Operator:
+    return lambda x: F.pad(x, (0, block - x.shape[1])).softmax(1)[:, : x.shape[1]]
+
+
+def _launch(x: Tensor, block: int) -> Launch:
+    (rows, columns), (row_stride, column_stride) = x.shape, x.stride()
+    suspects: dict[str, Operator] = {}
+    if x.double().max() < _VERY_LOW:
+        suspects[LOW] = torch.zeros_like
+    else:
+        suspects[ZERO] = _padded_with_zeros(block)
+    if x.t().is_contiguous() and rows > 1:
+        suspects[NEIGHBOURS] = lambda x: x.t().flatten().as_strided(x.shape, (1, 1)).softmax(1)
+        suspects[OUTPUT_STRIDES] = lambda x: x.softmax(1).t().reshape(x.shape)
+    numbers = {"columns": columns, "row_stride": row_stride, "column_stride": column_stride}
+    return Launch(
+        rows,
+        {"x": x},
+        {"y": x.dtype},
+        {**numbers, "BLOCK": block},
+        lambda x: x.softmax(1),
+        suspects,
+    )
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    launches = [
+        _launch(draw(trial, 3, 37), 64),
+        _launch(draw(trial, 21, 5).t(), 32),
+        _launch(draw(trial, 3, 41)[:, 2:30:2], 16),
+        _launch(draw(trial, 2, 1), 1),
+        _launch(draw(trial, 2, 11) + 2 * _VERY_LOW, 16),
+        _launch(draw(trial, 3, 131, scale=40, dtype=torch.float16), 256),
+    ]
+    examine(
+        answer,
+        trial,
+        launches,
+        advice=ADVICE,
+        unwritten="Each program stores the `columns` elements of its own row.",
+        not_finite="Subtract the row's maximum before `tl.exp`, and let no spare lane be that.",
+    )
+
+
+EXERCISE = Exercise(
+    name="triton-repair-softmax",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "Follow one spare lane through the kernel. What does it hold after each line, and where "
+        "does it store?",
+        "One parameter is never used. And `other` has to suit both reductions: the maximum, and "
+        "the sum of exponentials.",
+        'Mask the store, load with `other=-float("inf")`, and multiply `j` by `column_stride`.',
+    ),
+    verify=verify,
+    praise="Right for any width and any strides, and the spare lanes leave no trace.",
+    seconds=SECONDS,
+)

@@ -1,0 +1,120 @@
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...exercise import Exercise
+from ...kernel_checks import SECONDS
+from ...trial import Operator, Trial, Wrong
+from .shared import Launch, draw, examine, interpret
+
+STUB = """\
+@triton.jit
+def row_variance(x_ptr, variance_ptr, columns, BLOCK: tl.constexpr): ...
+"""
+
+SOLUTION = """\
+@triton.jit
+def row_variance(x_ptr, variance_ptr, columns, BLOCK: tl.constexpr):
+    row = tl.program_id(0).to(tl.int64)
+    x_ptr += row * columns
+    total = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, columns, BLOCK):
+        j = start + tl.arange(0, BLOCK)
+        total += tl.load(x_ptr + j, mask=j < columns, other=0.0).to(tl.float32)
+    mean = tl.sum(total, axis=0) / columns
+    squares = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, columns, BLOCK):
+        j = start + tl.arange(0, BLOCK)
+        x = tl.load(x_ptr + j, mask=j < columns).to(tl.float32)
+        deviation = tl.where(j < columns, x - mean, 0.0)
+        squares += deviation * deviation
+    tl.store(variance_ptr + row, tl.sum(squares, axis=0) / columns)
+"""
+
+
+def _variance(x: Tensor) -> Tensor:
+    return x.var(1, correction=0)
+
+
+def _launch(x: Tensor, block: int) -> Launch:
+    columns = x.shape[1]
+    spare = -columns % block
+
+    def squares(x: Tensor) -> Tensor:
+        return columns * _variance(x)
+
+    def of_first(count: int) -> Operator:
+        return lambda x: (
+            (x[:, :count] - x[:, :count].sum(1, True) / columns).square().sum(1) / columns
+        )
+
+    suspects = {
+        "Each spare lane adds the square of the mean: it was loaded as 0, and then the mean was "
+        "subtracted. Clear it again, with `tl.where`.": (
+            lambda x: (squares(x) + spare * x.mean(1) ** 2) / columns
+        ),
+        "This divides by `columns - 1`. A norm's variance divides by `columns`.": (
+            lambda x: squares(x) / (columns - 1)
+        ),
+        "This is the sum of the squared deviations, not yet their mean.": squares,
+        "This is the standard deviation, the root of the variance.": lambda x: _variance(x).sqrt(),
+        "The spare lanes are counted as elements that equal 0.": (
+            lambda x: _variance(F.pad(x, (0, spare)))
+        ),
+        "The last, partly filled block of each row is left out.": of_first(
+            columns // block * block
+        ),
+        "Only the first `BLOCK` elements of each row are read. Loop over the rest.": of_first(
+            block
+        ),
+    }
+    numbers = {"columns": columns, "BLOCK": block}
+    return Launch(len(x), {"x": x}, {"variance": torch.float32}, numbers, _variance, suspects)
+
+
+def _require_no_cancellation(answer: Any, trial: Trial) -> None:
+    launch = _launch(draw(trial, 3, 149) + 3000, 64)
+    x = launch.inputs["x"]
+    trial.trying("rows with a mean of 3,000 and a variance near 1")
+    (variance,), _ = interpret(answer, launch, [x])
+    if not torch.allclose(variance.double(), _variance(x.double()), rtol=0.01):
+        raise Wrong(
+            "The variance is lost in rounding when the mean is large, as in lesson 04. Find the "
+            "mean first, and subtract it before you square."
+        )
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    launches = [
+        _launch(draw(trial, 3, 149) + 1, 64),
+        _launch(draw(trial, 2, 256), 128),
+        _launch(draw(trial, 5, 7) - 1, 32),
+        _launch(draw(trial, 2, 1), 32),
+        _launch(draw(trial, 2, 331, scale=5000, dtype=torch.float16) + 9000, 32),
+    ]
+    examine(
+        answer,
+        trial,
+        launches,
+        unwritten="Program `row` stores one number, at `variance_ptr + row`.",
+        not_finite="Sums and squares overflow float16. Convert to float32 as you load.",
+        also=lambda: _require_no_cancellation(answer, trial),
+    )
+
+
+EXERCISE = Exercise(
+    name="triton-row-variance",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "Go along the row twice, `BLOCK` elements at a time: once for the mean, and once for the "
+        "squared deviations from it. The loop of exercise 3 has the right shape.",
+        "Keep a float32 block of running totals, and call `tl.sum` on it once, after the loop.",
+        "In the second loop, `tl.where(j < columns, x - mean, 0.0)` keeps the spare lanes out.",
+    ),
+    verify=verify,
+    praise="Right for rows longer and shorter than the block, for float16, and for a large mean.",
+    seconds=SECONDS,
+)
