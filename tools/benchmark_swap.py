@@ -100,7 +100,7 @@ def main() -> None:
     rounds = list(take_turns(steps, options.rounds, shuffle=True))
 
     print(f"{describe(options.device)}; {options.batch} x {options.length} tokens\n")
-    print(f"| Model | Step | Times faster than {ORIGINAL} | than {PEER} | Saved |")
+    print(f"| Model | Step | Times faster than {ORIGINAL} | Than {PEER} | Saved |")
     print("|---|--:|--:|--:|--:|")
     for name, model in models.items():
         seconds = statistics.median(times[name] for times in rounds)
