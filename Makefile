@@ -7,6 +7,8 @@
 # Each first creates .venv if it is missing. With PYTHON=... it uses that interpreter as it is.
 
 TORCH := torch==2.13.0
+# The one that this torch's CUDA build comes with.
+TRITON := triton==3.7.1
 JOBS ?= 2
 
 .PHONY: lab test test-all test-gpu lint notebooks needs-lab needs-test
@@ -28,13 +30,19 @@ PYTHON := .venv/bin/python
 	$(PYTHON) -m pip install $(TORCH)
 	touch $@
 
-.venv/has-lab: pyproject.toml | .venv/has-torch
-	$(PYTHON) -m pip install --editable '.[lab]'
+# A Triton that came with torch stays. Beside a CPU build, pip would otherwise take the newest.
+.venv/has-triton: | .venv/has-torch
+	$(PYTHON) -m pip show triton > /dev/null 2>&1 || \
+	  $(PYTHON) -m pip install "$(TRITON); sys_platform == 'linux'"
+	touch $@
+
+.venv/has-lab: pyproject.toml | .venv/has-triton
+	$(PYTHON) -m pip install --editable '.[lab,triton]'
 	touch $@
 
 # The tests compile every CUDA source, so a machine without nvcc gets one from pip.
-.venv/has-test: pyproject.toml | .venv/has-torch
-	$(PYTHON) -m pip install --editable '.[test$(if $(shell command -v nvcc),,$(COMMA)nvcc)]'
+.venv/has-test: pyproject.toml | .venv/has-triton
+	$(PYTHON) -m pip install --editable '.[test,triton$(if $(shell command -v nvcc),,$(COMMA)nvcc)]'
 	touch $@
 
 COMMA := ,

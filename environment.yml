@@ -20,3 +20,7 @@ dependencies:
   - setuptools
   - nbval
   - pytest>=8.4
+  - pip
+  - pip:
+      # For lesson 11. pytorch-gpu brings its own Triton, which pip then leaves alone.
+      - "triton>=3.6,<3.8; sys_platform == 'linux'"

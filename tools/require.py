@@ -5,6 +5,7 @@ With `gpu`, say whether the machine lacks a GPU. That needs nothing installed.
 
 import ctypes
 import importlib.metadata
+import importlib.util
 import re
 import shutil
 import sys
@@ -48,11 +49,18 @@ def main(extra: str) -> None:
         for name in names
         if not (_is_installed(name) or shutil.which(name, path=programs) or shutil.which(name))
     ]
-    if missing:
-        sys.exit(
-            f"{sys.executable} lacks {', '.join(missing)}. To add what is missing, run\n"
-            f"    {sys.executable} -m pip install --editable '.[{extra}]'"
-        )
+    # Triton exists only for Linux. The tests need it there, but the course runs without it.
+    lacks_triton = sys.platform == "linux" and importlib.util.find_spec("triton") is None
+    if lacks_triton:
+        missing, extra = [*missing, "triton"], f"{extra},triton"
+    message = (
+        f"{sys.executable} lacks {', '.join(missing)}. To add what is missing, run\n"
+        f"    {sys.executable} -m pip install --editable '.[{extra}]'"
+    )
+    if missing == ["triton"] and extra == "lab,triton":
+        print(f"{message}\nOnly lesson 11 and the triton backend need it.", file=sys.stderr)
+    elif missing:
+        sys.exit(message)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,8 @@ def test_source_is_shown_by_the_end_of_its_path():
         ("attention/cuda.cu", "warp_max", "template <typename F>\n", "  return x;\n}\n"),
         ("attention/cuda.cu", "own_row", "// The row of a tile", "kRows + r; }\n"),
         ("cases/attention.cu", "attention_backward", 'extern "C" int', "LastError();\n}\n"),
+        ("gelu/triton_kernels.py", "gelu_forward", "# y = x * cdf(x)\n@triton.jit\n", "dtype\n"),
+        ("layer_norm/triton_kernels.py", "layer_norm_forward", "# y = ", "rstd, is_row)\n"),
         ("cases/attention.py", "runs_on_gpu", "@functools.cache\n", "is None\n"),
     ],
 )

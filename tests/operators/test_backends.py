@@ -15,7 +15,13 @@ from tutorial_ops.operators import launching
 from tutorial_ops.operators.catalogue import OPERATORS
 
 
-def test_the_table_of_backends():
+@pytest.fixture
+def without_triton(monkeypatch):
+    """Whether it is listed depends on the process. tests/operators/triton/ has the cases."""
+    monkeypatch.setitem(sys.modules, "triton", None)
+
+
+def test_the_table_of_backends(without_triton):
     assert {name: ops.backends(name) for name in OPERATORS} == {
         "gelu": ["composed", "function", "aten", "cpp", "cuda"],
         "layer_norm": ["composed", "function", "aten", "cpp", "cuda"],
@@ -41,7 +47,7 @@ def test_a_backend_asked_for_by_name_is_the_one_that_runs(case, backend, monkeyp
     assert calls == ["forward", "backward", "forward"]
 
 
-def test_without_a_compiler(monkeypatch):
+def test_without_a_compiler(monkeypatch, without_triton):
     monkeypatch.setattr(toolchain, "missing_compiler", lambda: "Install g++.")
     launching.kernels.cache_clear()
     assert ops.backends("gelu") == ["composed", "function", "aten"]

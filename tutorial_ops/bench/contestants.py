@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tutorial_ops.operators.catalogue import OPERATORS, backends
+from tutorial_ops.operators.triton_support import interpreting
 
 from .cases import Case
 
@@ -47,6 +48,8 @@ def ours(case: Case, chosen: Sequence[str] | None) -> Iterator[Contestant]:
             missing = f"{operator.name} has no such backend."
         elif name in GPU_ONLY and case.device.type == "cpu":
             missing = "It is timed only on a GPU."
+        elif name == "triton" and interpreting():
+            missing = "Its interpreter is not timed. Unset TRITON_INTERPRET."
         else:
             missing = operator.missing(name, case.device)
         if chosen or not missing:

@@ -18,8 +18,9 @@ OLDEST = (3, 6)  # the one that torch 2.11 comes with
 OLDEST_CARD = (7, 0)  # torch.compile, too, does not try Triton on anything older
 SUPPORTED_CARD = (8, 0)  # Triton promises nothing below this, though much of it works
 
-_INSTALL = "Run `pip install 'triton>=3.6'` (Linux only), or use another backend."
-_RESTART = "set TRITON_INTERPRET=1 before anything imports Triton, as making an optimiser does"
+_INSTALL = "On Linux, run `pip install 'triton>=3.6'`. Elsewhere, use another backend."
+_SET_FLAG = "set TRITON_INTERPRET=1 before anything imports Triton, as making an optimiser does"
+_INSTEAD = f"Use backend='cuda', or the interpreter: in a new process or kernel, {_SET_FLAG}."
 
 # What went wrong, once it has been tried: on import, and on an unsupported card, by its capability.
 _import_failure: str | None = None
@@ -28,26 +29,16 @@ _refusals: dict[tuple[int, int], str] = {}
 
 def missing(device: torch.device) -> str | None:
     """Say why Triton cannot run on `device`, or return None if nothing is known against it."""
-    if device.type not in ("cpu", "cuda"):
-        return "It takes CUDA tensors, or CPU tensors for the interpreter."
-    if problem := _missing_package():
-        return problem
     # Once the flag is set, or Triton is loaded, importing it decides nothing more.
-    if (interpreting() or "triton" in sys.modules) and (problem := _import_triton()):
+    may_import = interpreting() or "triton" in sys.modules
+    if problem := _obstacle(device) or (_import_triton() if may_import else _import_failure):
         return problem
-    if interpreting():
-        return None
-    if device.type == "cpu":
-        return f"CPU tensors need Triton's interpreter. In a new process or kernel, {_RESTART}."
-    capability = torch.cuda.get_device_capability(device)
-    if capability < OLDEST_CARD:
-        return f"{_card(device)} is too old for Triton. {_alternatives()}"
-    return _import_failure or _refusals.get(capability)
+    return None if interpreting() else _refusals.get(torch.cuda.get_device_capability(device))
 
 
 def require(device: torch.device) -> None:
-    """Import Triton, or raise an error that says why it cannot run on `device`."""
-    if problem := missing(device) or _import_triton():
+    """Import Triton, or say why it cannot run on `device`. A card that failed is tried again."""
+    if problem := _obstacle(device) or _import_triton():
         raise RuntimeError(f"The 'triton' backend cannot run on {device}. {problem}")
 
 
@@ -65,7 +56,7 @@ def refusal(device: torch.device, dtype: torch.dtype, error: Exception) -> Runti
         problem += " It supports sm_80 and later."
     if is_old and dtype == torch.bfloat16:
         problem += " This card has no bfloat16 instructions, so try float16."
-    problem += f" {_alternatives()} Triton said: {type(error).__name__}: {error}"
+    problem += f" {_INSTEAD} Triton said: {type(error).__name__}: {error}"
     if is_old and dtype != torch.bfloat16:
         _refusals[capability] = problem
     return RuntimeError(f"The 'triton' backend cannot run on {device}. {problem}")
@@ -76,20 +67,32 @@ def _card(device: torch.device) -> str:
     return f"{torch.cuda.get_device_name(device)} (sm_{major}{minor})"
 
 
-def _alternatives() -> str:
-    return f"Use backend='cuda', or the interpreter: in a new process or kernel, {_RESTART}."
+def _obstacle(device: torch.device) -> str | None:
+    """Whatever can be known without importing Triton."""
+    if device.type not in ("cpu", "cuda"):
+        return "It takes CUDA tensors, or CPU tensors for the interpreter."
+    if sys.modules.get("triton") is None:
+        spec = importlib.util.find_spec("triton")
+        if spec is None or spec.origin is None:  # any folder of that name has a spec
+            return f"Triton is not installed. {_INSTALL}"
+        if problem := _too_old(_installed_version()):
+            return problem
+    if interpreting():
+        return None
+    if device.type == "cpu":
+        return f"CPU tensors need Triton's interpreter. In a new process or kernel, {_SET_FLAG}."
+    if torch.cuda.get_device_capability(device) < OLDEST_CARD:
+        return f"{_card(device)} is too old for Triton. {_INSTEAD}"
+    return None
 
 
-def _missing_package() -> str | None:
-    if sys.modules.get("triton") is None and importlib.util.find_spec("triton") is None:
-        return f"Triton is not installed. {_INSTALL}"
-    version = getattr(sys.modules.get("triton"), "__version__", None) or _installed_version()
+@functools.cache
+def _too_old(version: str | None) -> str | None:
     if version and tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         return f"Triton {version} is too old. {_INSTALL}"
     return None
 
 
-@functools.cache
 def _installed_version() -> str | None:
     try:
         return importlib.metadata.version("triton")
@@ -102,10 +105,9 @@ def _import_triton() -> str | None:
     global _import_failure
     if _import_failure:
         return _import_failure
-    is_first = "triton" not in sys.modules
     try:
         triton = importlib.import_module("triton")
-        if is_first and (problem := _missing_package()):
+        if problem := _too_old(triton.__version__):
             return problem
         # Triton's own functions are kernels too, and show how it was imported.
         compiles = isinstance(triton.language.sum, triton.JITFunction)
@@ -116,7 +118,7 @@ def _import_triton() -> str | None:
         )
         return _import_failure
     if compiles and interpreting():
-        return f"The flag was set too late. Restart Python or the kernel, and {_RESTART}."
+        return f"The flag was set too late. Restart Python or the kernel, and {_SET_FLAG}."
     if not compiles and not interpreting():
         return "TRITON_INTERPRET was unset after Triton was imported. Set it again, or restart."
     return None

@@ -29,7 +29,9 @@ def _elementwise(name: str, tensors: list[Tensor], approximate: str) -> Tensor:
     if launching.has_work(result):
         # The kernel pairs elements by their place in memory, so every tensor needs the same layout.
         inputs = [launching.laid_out_like(result, tensor) for tensor in tensors]
-        n, tanh = result.numel(), approximate == "tanh"
+        n = result.numel()
+        # Triton 3.9 warns unless it is told whether to fuse multiplications with additions.
+        options = {"TANH": approximate == "tanh", "BLOCK": BLOCK, "enable_fp_fusion": True}
         grid = (ceil_div(n, BLOCK),)
-        triton_launching.launch(KERNELS, name, grid, inputs, [result], n, TANH=tanh, BLOCK=BLOCK)
+        triton_launching.launch(KERNELS, name, grid, inputs, [result], n, **options)
     return result

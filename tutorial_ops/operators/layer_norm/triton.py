@@ -16,8 +16,8 @@ from tutorial_ops.operators.launching import dense
 
 KERNELS = f"{__package__}.triton_kernels"  # by name, since importing it imports Triton
 TILE = 4096  # elements
-WARPS = 8  # so that a thread holds 16 of them
-BLOCKS = (16, 64, 256, 1024, 4096)  # few, since each is compiled separately
+WARPS = 16  # so that a thread holds 8 of them: 16 bytes of a half type
+BLOCKS = (8, 64, 512, 4096)  # few, since each is compiled separately
 # Fewer rows in a band would not repay its partial sums. More steps would let rounding build up.
 MIN_BAND, MAX_STEPS = 32, 256
 
@@ -75,8 +75,8 @@ def backward(
 
 
 def tile(n: int) -> tuple[int, int]:
-    """ROWS and BLOCK: the narrowest tile that covers a row in two steps, or else the widest."""
-    block = next((block for block in BLOCKS if n <= 2 * block), BLOCKS[-1])
+    """ROWS and BLOCK: the narrowest tile that covers a row in four steps, or else the widest."""
+    block = next((block for block in BLOCKS if n <= 4 * block), BLOCKS[-1])
     return TILE // block, block
 
 

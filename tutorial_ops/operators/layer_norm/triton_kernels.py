@@ -36,16 +36,18 @@ def layer_norm_forward(
 ) -> None:
     F: tl.constexpr = mean_ptr.dtype.element_ty  # the dtype to compute in
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    block = tl.arange(0, BLOCK).to(tl.int64)[None, :]
+    is_row = row < rows
     x_ptr += row * n
     y_ptr += row * n
     zero = tl.full((ROWS, 1), 0, F)
 
     # Distances from the first element stay small where the values are large and close together.
-    first = tl.load(x_ptr, row < rows).to(F)
+    first = tl.load(x_ptr, is_row).to(F)
     total = zero
     for start in range(0, n, BLOCK):
-        column = start + tl.arange(0, BLOCK)[None, :]
-        mask = (row < rows) & (column < n)
+        column = start + block
+        mask = is_row & (column < n)
         x = tl.load(x_ptr + column, mask).to(F)
         total += tl.sum(tl.where(mask, x - first, 0), 1, keep_dims=True)
     mean = first + total / n
@@ -54,8 +56,8 @@ def layer_norm_forward(
     # amount. No x is nearer to the true mean than the rounded one, so the variance cannot cancel.
     total, squares, lost = zero, zero, zero
     for start in range(0, n, BLOCK):
-        column = start + tl.arange(0, BLOCK)[None, :]
-        mask = (row < rows) & (column < n)
+        column = start + block
+        mask = is_row & (column < n)
         d = tl.where(mask, tl.load(x_ptr + column, mask).to(F) - mean, 0)
         total += tl.sum(d, 1, keep_dims=True)
         squares, lost = add_carefully(squares, lost, tl.sum(d * d, 1, keep_dims=True))
@@ -63,16 +65,16 @@ def layer_norm_forward(
     rstd = tl.rsqrt(squares / n - residue * residue + tl.full((), eps, F))
 
     for start in range(0, n, BLOCK):
-        column = start + tl.arange(0, BLOCK)[None, :]
-        mask = (row < rows) & (column < n)
+        column = start + block
+        mask = is_row & (column < n)
         y = (tl.load(x_ptr + column, mask).to(F) - mean - residue) * rstd
         if weight_ptr is not None:
-            y *= tl.load(weight_ptr + column, column < n).to(F)
+            y *= tl.load(weight_ptr + column, mask).to(F)
         if bias_ptr is not None:
-            y += tl.load(bias_ptr + column, column < n).to(F)
+            y += tl.load(bias_ptr + column, mask).to(F)
         tl.store(y_ptr + column, y, mask)
-    tl.store(mean_ptr + row, mean, row < rows)
-    tl.store(rstd_ptr + row, rstd, row < rows)
+    tl.store(mean_ptr + row, mean, is_row)
+    tl.store(rstd_ptr + row, rstd, is_row)
 
 
 # dx = rstd * (g - mean(g) - x_hat * mean(g * x_hat)), where g = dy * weight.
@@ -94,36 +96,38 @@ def layer_norm_backward(
 ) -> None:
     F: tl.constexpr = mean_ptr.dtype.element_ty
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    block = tl.arange(0, BLOCK).to(tl.int64)[None, :]
+    is_row = row < rows
     dy_ptr += row * n
     x_ptr += row * n
-    mean = tl.load(mean_ptr + row, row < rows)
-    rstd = tl.load(rstd_ptr + row, row < rows)
+    mean = tl.load(mean_ptr + row, is_row)
+    rstd = tl.load(rstd_ptr + row, is_row)
     zero = tl.full((ROWS, 1), 0, F)
 
     sum_z, sum_g, sum_gz = zero, zero, zero
     for start in range(0, n, BLOCK):
-        column = start + tl.arange(0, BLOCK)[None, :]
-        mask = (row < rows) & (column < n)
+        column = start + block
+        mask = is_row & (column < n)
         z = (tl.load(x_ptr + column, mask).to(F) - mean) * rstd
         g = tl.load(dy_ptr + column, mask).to(F)
         if weight_ptr is not None:
-            g *= tl.load(weight_ptr + column, column < n).to(F)
+            g *= tl.load(weight_ptr + column, mask).to(F)
         z, g = tl.where(mask, z, 0), tl.where(mask, g, 0)
         sum_z += tl.sum(z, 1, keep_dims=True)
         sum_g += tl.sum(g, 1, keep_dims=True)
         sum_gz += tl.sum(g * z, 1, keep_dims=True)
     offset, mean_g = sum_z / n, sum_g / n
     mean_g_x_hat = sum_gz / n - mean_g * offset
-    tl.store(offset_ptr + row, offset, row < rows)
+    tl.store(offset_ptr + row, offset, is_row)
 
     if dx_ptr is not None:
         for start in range(0, n, BLOCK):
-            column = start + tl.arange(0, BLOCK)[None, :]
-            mask = (row < rows) & (column < n)
+            column = start + block
+            mask = is_row & (column < n)
             x_hat = (tl.load(x_ptr + column, mask).to(F) - mean) * rstd - offset
             g = tl.load(dy_ptr + column, mask).to(F)
             if weight_ptr is not None:
-                g *= tl.load(weight_ptr + column, column < n).to(F)
+                g *= tl.load(weight_ptr + column, mask).to(F)
             tl.store(dx_ptr + row * n + column, rstd * (g - mean_g - x_hat * mean_g_x_hat), mask)
 
 
@@ -153,14 +157,15 @@ def layer_norm_parameter_gradients(
     dbias = tl.full((ROWS, BLOCK), 0, F)
     for start in range(0, band, ROWS):
         row = j * band + start + tl.arange(0, ROWS)[:, None]
-        mask = (row < rows) & (column < n)
+        is_row = row < rows
+        mask = is_row & (column < n)
         dy = tl.load(dy_ptr + row * n + column, mask).to(F)
         dbias += tl.where(mask, dy, 0)
         if dweight_ptr is not None:
             x = tl.load(x_ptr + row * n + column, mask).to(F)
-            mean = tl.load(mean_ptr + row, row < rows)
-            rstd = tl.load(rstd_ptr + row, row < rows)
-            offset = tl.load(offset_ptr + row, row < rows)
+            mean = tl.load(mean_ptr + row, is_row)
+            rstd = tl.load(rstd_ptr + row, is_row)
+            offset = tl.load(offset_ptr + row, is_row)
             dweight += tl.where(mask, dy * ((x - mean) * rstd - offset), 0)
 
     if dweight_ptr is not None:

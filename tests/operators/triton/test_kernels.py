@@ -1,0 +1,198 @@
+"""What the generic tests do not reach: each tile, the masks, long sums and huge offsets."""
+
+import contextlib
+import threading
+import warnings
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import tutorial_ops as ops
+from tests.operators import cases
+from tests.operators.cases import each_dtype
+from tests.operators.contract import assert_contract, evaluate, gradient_for
+from tests.operators.test_cuda_accuracy import ROWS
+from tests.operators.triton.watching import active, intercepted, sanitized
+from tests.support.device import DEVICE
+from tutorial_ops.operators import triton_launching
+from tutorial_ops.operators.catalogue import OPERATORS
+from tutorial_ops.operators.gelu import triton as gelu
+from tutorial_ops.operators.layer_norm import triton as layer_norm
+
+pytestmark = pytest.mark.triton
+
+# Each tile, with a ragged last step and a ragged last program, and with several bands of rows.
+SHAPES = [(600, 1), (513, 11), (67, 70), (41, 513), (35, 2049), (2, 8193)]
+RAGGED = [
+    cases.gelu((2049,)),
+    cases.gelu((1023,), "tanh"),
+    *(cases.layer_norm((rows,), (n,)) for rows, n in SHAPES),
+]
+
+
+def test_the_shapes_reach_every_tile():
+    assert {layer_norm.tile(n)[1] for _, n in SHAPES} == set(layer_norm.BLOCKS)
+    assert all(layer_norm.down_columns(*shape)[0][1] > 1 for shape in SHAPES[:-1])
+
+
+@pytest.mark.parametrize("case", RAGGED, ids=lambda case: str(case.shapes[0]))
+def test_every_access_is_in_bounds_and_no_masked_place_is_used(case):
+    with sanitized() if DEVICE.type == "cpu" else contextlib.nullcontext():
+        assert_contract(case, "triton", case.tensors(torch.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    "n", [20_011, pytest.param(2_000_003, marks=pytest.mark.slow)], ids=["long", "very long"]
+)
+@pytest.mark.parametrize("kind", ROWS)
+def test_long_hard_rows(kind, n):
+    case = cases.layer_norm((1,), (n,))
+    x, *parameters = case.tensors(torch.float32)
+
+    def centred(x, weight, bias):
+        return case.pytorch(x - x.detach().median(), weight, bias)
+
+    assert_contract(case, "triton", [ROWS[kind](x), *parameters], reference=centred, strict=True)
+
+
+def test_small_squares_are_not_lost_beside_a_huge_one():
+    """Every block after the first adds less than half a step of float32 to the sum of squares."""
+    x = torch.tensor([0.02, -0.02], device=DEVICE).repeat(1, 64 * 2048)
+    x[0, :2] = torch.tensor([4096.0, -4096.0])
+    _, _, rstd = layer_norm.forward(x, None, None, x.shape[1:], 0.0)
+    exact = x.double().var(correction=0).rsqrt()
+    assert abs(rstd / exact - 1) < 3 * torch.finfo(torch.float32).eps
+
+
+@pytest.mark.parametrize("eps", [0.1, 1e-60])
+def test_eps_keeps_every_digit_in_float64(eps):
+    case = cases.layer_norm((3,), (7,), eps=eps)
+    x, *parameters = case.tensors()
+    assert_contract(case, "triton", [x * eps**0.5, *parameters], strict=True)
+
+
+@pytest.mark.parametrize("case", cases.TYPICAL[:3], ids=str)
+def test_bfloat16_is_rounded_to_nearest(case):
+    """The interpreter itself cuts it short, which shrinks a result by 0.3% on average."""
+    tensors = case.tensors(torch.bfloat16)
+    grad = gradient_for(case, tensors)
+    ours = evaluate(case.on("triton"), tensors, grad)
+    for name, exact in evaluate(case.pytorch, [t.double() for t in tensors], grad).items():
+        assert (ours[name] != exact.bfloat16()).float().mean() < 0.05, name
+
+
+def test_results_repeat_and_a_rows_do_not_depend_on_its_batch():
+    case = cases.layer_norm((67,), (97,))
+    x, *parameters = tensors = case.tensors(torch.float32)
+    grad = gradient_for(case, tensors)
+    whole, again = (evaluate(case.on("triton"), tensors, grad) for _ in range(2))
+    torch.testing.assert_close(again, whole, rtol=0, atol=0)
+    part = evaluate(case.on("triton"), [x[33:36].clone(), *parameters], grad[33:36].clone())
+    for name in ("output", "gradient 0"):
+        assert torch.equal(part[name], whole[name][33:36])
+
+
+@each_dtype([torch.float16, torch.float64])
+@pytest.mark.parametrize("batch", [(3, 2), (0, 2)], ids=str)
+def test_the_results_have_the_layout_that_fake_kernels_promise(batch, dtype):
+    x = torch.ones(5, 4, *batch, dtype=dtype, device=DEVICE).permute(2, 3, 1, 0)
+    weight, wide = x.new_ones(4, 5), torch.promote_types(dtype, torch.float32)
+
+    def described(*tensors):
+        return [(t.shape, t.stride(), t.dtype) for t in tensors]
+
+    found = *gelu.forward(x, "none"), *gelu.backward(x.contiguous(), x, "none", (True,))
+    assert described(*found) == described(torch.empty_like(x)) * 2
+
+    y, mean, rstd = layer_norm.forward(x, weight, weight, (4, 5), 1e-5)
+    grads = layer_norm.backward(x, x, weight, weight, mean, rstd, (4, 5), 1e-5, (True,) * 3)
+    dense, per_row = x.new_empty(x.shape), x.new_empty(batch, dtype=wide)
+    expected = dense, per_row, per_row, dense, weight.to(wide), weight.to(wide)
+    assert described(y, mean, rstd, *grads) == described(*expected)
+
+
+def test_an_overflow_raises_no_warning():
+    with warnings.catch_warnings(action="error"):
+        y = ops.gelu(torch.tensor([-1e30], device=DEVICE), "tanh", backend="triton")
+    assert y.item() == 0
+
+
+def test_threads_do_not_disturb_one_another():
+    inputs, results = torch.randn(3, 20_000).to(DEVICE), {}
+
+    def work(i):
+        results[i] = ops.gelu(inputs[i], "tanh", backend="triton")
+
+    threads = [threading.Thread(target=work, args=(i,)) for i in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    expected = torch.nn.functional.gelu(inputs, approximate="tanh")
+    torch.testing.assert_close(torch.stack([results[i] for i in range(3)]), expected)
+
+
+def test_it_is_listed_and_auto_leaves_it():
+    assert [name for name in OPERATORS if "triton" in ops.backends(name)] == ["gelu", "layer_norm"]
+    x = torch.ones(3, 5, device=DEVICE, requires_grad=True)
+    with mock.patch.object(triton_launching, "launch") as launch:
+        ops.layer_norm(ops.gelu(x), 5).sum().backward()
+    assert not launch.called
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "case", [cases.gelu((2**33 + 5,)), cases.layer_norm((2**21 + 1,), (4099,))], ids=str
+)
+def test_the_last_program_reaches_the_end_of_a_huge_tensor(case):
+    """Meta tensors give the launches. Their last programs run on small ones, touching no memory."""
+    from triton.runtime.interpreter import TensorHandle, interpreter_builder
+
+    tensors = [torch.empty(shape, device="meta") for shape in case.shapes]
+    with (
+        mock.patch("tutorial_ops.operators.launching.has_work", return_value=True),
+        mock.patch.object(triton_launching, "launch") as launch,
+    ):
+        evaluate(case.on("triton"), tensors, torch.empty_like(tensors[0]))
+    assert launch.call_count == (2 if case.operator == "gelu" else 3)
+
+    def load(real, pointers, mask, *_):
+        reached.extend(active(pointers, mask)[-1:])
+        return TensorHandle(np.zeros(pointers.data.shape, np.float32), pointers.get_element_ty())
+
+    def store(real, pointers, values, mask, *_):
+        reached.extend(active(pointers, mask)[-1:])
+
+    def be_the_last(*_):
+        interpreter_builder.grid_idx = tuple(size - 1 for size in grid)
+
+    for (module, name, grid, *groups), options in launch.call_args_list:  # noqa: B007
+        reached, small = [], torch.empty(1)
+        inputs, outputs = ([small] * len(group) for group in groups[:2])
+        with (
+            intercepted(load, store),
+            mock.patch.object(type(interpreter_builder), "set_grid_idx", be_the_last),
+        ):
+            triton_launching.launch(module, name, (1,), inputs, outputs, *groups[2:], **options)
+        indices = (np.array(reached) - small.data_ptr()) // small.itemsize
+        assert indices.min() >= 0 and indices.max() == tensors[0].numel() - 1, name
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_the_last_gpu_in_a_side_stream():
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    case = cases.layer_norm((67,), (97,))
+    x, *parameters = case.tensors(torch.float32, device)
+    late, stream = torch.zeros_like(x), torch.cuda.Stream(device)
+    case.on("triton")(late, *parameters)  # compiled now, so that the launch below is prompt
+    torch.cuda.synchronize(device)
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)  # on any other stream, the kernel would overtake the copy
+        late.copy_(x)
+        with torch.cuda.device(0):
+            y = case.on("triton")(late, *parameters)
+    stream.synchronize()
+    torch.testing.assert_close(y, case.pytorch(x, *parameters))
