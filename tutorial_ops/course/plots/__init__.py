@@ -3,6 +3,7 @@
 from .accesses import accesses
 from .autograd_graph import graph
 from .call_path import call_path
+from .captured_graphs import captured
 from .charts import bars, lines
 from .launch import threads
 from .layout import strides
@@ -15,6 +16,7 @@ __all__ = [
     "accesses",
     "bars",
     "call_path",
+    "captured",
     "graph",
     "lines",
     "matrices",

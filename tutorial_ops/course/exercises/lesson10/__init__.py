@@ -1,0 +1,1 @@
+"""10: registering an operator with torch.library."""

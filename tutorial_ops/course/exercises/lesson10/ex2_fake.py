@@ -1,0 +1,88 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ....diagnosis.tensors import dtype_name
+from ...exercise import Exercise
+from ...trial import Trial, Wrong
+from .shared import SECONDS, constant, define, require_one_graph, require_true_fake
+
+_CELL = """\
+def define_quantise(name):
+    @torch.library.custom_op(name, mutates_args=())
+    def quantise(x: Tensor, group: int) -> tuple[Tensor, Tensor]:
+        parts = x.split(group, dim=1)
+        scales = [part.abs().amax(1, keepdim=True) / 127 for part in parts]
+        codes = [(part / scale).round() for part, scale in zip(parts, scales, strict=True)]
+        return torch.cat(codes, 1).to(torch.int8).contiguous(), torch.cat(scales, 1)
+
+    @quantise.register_fake
+    def fake(x, group):
+{}
+
+    return quantise
+"""
+
+STUB = _CELL.format("""\
+        rows, n = len(x), x.shape[1]
+        return torch.empty_like(x), torch.empty(rows, n // group)""")
+
+SOLUTION = _CELL.format("""\
+        rows, n = x.shape
+        codes = x.new_empty(rows, n, dtype=torch.int8)
+        return codes, x.new_empty(rows, (n + group - 1) // group)""")
+
+
+def _about_groups(fake: Tensor, real: Tensor) -> str:
+    if fake.dim() != 2 or len(fake) != len(real):
+        return ""
+    return {
+        -1: " A short last group has a scale too, so round the division up.",
+        1: " A row that divides evenly has no group left over.",
+    }.get(fake.shape[1] - real.shape[1], "")
+
+
+def _require_real_kernel(quantise: Any, x: Tensor) -> None:
+    """Bending the real kernel to fit the fake one is no repair."""
+    codes, scales = quantise(x, 4)
+    as_given = (codes.dtype, scales.dtype, scales.shape) == (torch.int8, x.dtype, (5, 3))
+    if not (as_given and codes.is_contiguous()) or not torch.allclose(
+        codes * scales.repeat_interleave(4, 1)[:, :11], x, atol=0.05
+    ):
+        raise Wrong("The real kernel was right as it was handed out. Repair the fake one.")
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    quantise = define(answer, trial)
+    _require_real_kernel(quantise, constant(trial, 11, 5, dtype=torch.float64).T)
+    for x, group in (
+        (constant(trial, 5, 11), 4),
+        (constant(trial, 7, 9), 3),
+        (constant(trial, 3, 10, dtype=torch.float64), 7),
+        (constant(trial, 13, 5).T, 4),
+    ):
+        layout = "" if x.is_contiguous() else "transposed "
+        trial.trying(f"a {layout}{dtype_name(x.dtype)} {tuple(x.shape)} in groups of {group}")
+        require_true_fake(quantise, (x, group), "`quantise`", ("codes", "scales"), _about_groups)
+
+    trial.trying("`dynamic=True`")
+    matrices = [[constant(trial, *shape)] for shape in ((5, 11), (7, 16), (9, 21))]
+    require_one_graph(lambda x: quantise(x, 4), matrices)
+
+
+EXERCISE = Exercise(
+    name="library-fake",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "For each of the two results, read its shape, dtype, device and strides off the real "
+        "kernel. What happens to a row of 11 numbers in groups of 4?",
+        "`x.new_empty(rows, n)` is dense, and has the dtype and device of `x` unless you pass "
+        "others. `(n + group - 1) // group` rounds up without an `if`.",
+        "`len(x)` has to return a real `int`. Take both sizes from `x.shape`.",
+    ),
+    verify=verify,
+    praise="Shapes, dtypes, devices and strides all match, and one graph serves every size.",
+    seconds=SECONDS,
+)

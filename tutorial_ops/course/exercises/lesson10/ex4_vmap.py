@@ -1,0 +1,112 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ....diagnosis.advice import in_brief
+from ...exercise import Exercise
+from ...trial import Operator, Trial, Wrong
+from .shared import SECONDS, CustomCalls, constant, define
+
+_CELL = """\
+def define_row_dots(name):
+    @torch.library.custom_op(name, mutates_args=())
+    def row_dots(a: Tensor, b: Tensor) -> Tensor:
+        assert a.dim() == 2 and a.shape == b.shape, "row_dots takes two matrices of one shape"
+        return (a * b).sum(1)
+
+    @row_dots.register_vmap
+    def rule(info, in_dims, a, b):
+{}
+
+    return row_dots
+"""
+
+STUB = _CELL.format("        return ..., ...")
+
+SOLUTION = _CELL.format("""\
+        def batch_first(t, dim):
+            return t.expand(info.batch_size, *t.shape) if dim is None else t.movedim(dim, 0)
+
+        a, b = map(batch_first, (a, b), in_dims)
+        dots = row_dots(a.flatten(0, 1), b.flatten(0, 1))
+        return dots.view(a.shape[:2]), 0""")
+
+BATCH, ROWS, N = 3, 5, 7
+
+_FIRST = "Fold the batch into the rows, unfold the result, and say where its batch is."
+_ELSEWHERE = "The batch need not come first: `in_dims` says where it is in each argument."
+_SHARED = "`None` in `in_dims` marks an argument with no batch, which every sample shares."
+_ADVICE = {
+    (0, 0): _FIRST,
+    (0, 2): _ELSEWHERE,
+    (1, 1): _ELSEWHERE,
+    (0, None): _SHARED,
+    (None, 1): _SHARED,
+}
+
+
+def _row_dots(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1)
+
+
+def _argument(trial: Trial, dim: int | None) -> Tensor:
+    if dim is None:
+        return constant(trial, ROWS, N)
+    return constant(trial, BATCH, ROWS, N).movedim(0, dim).contiguous()
+
+
+def _fault(operator: Operator, in_dims: Any, a: Tensor, b: Tensor) -> str | None:
+    """What is amiss with the values, if anything."""
+    expected = torch.vmap(_row_dots, in_dims)(a, b)
+    try:
+        dots = torch.vmap(operator, in_dims)(a, b)
+    except (RuntimeError, AssertionError, TypeError, IndexError, ValueError) as error:
+        if "ellipsis" in str(error).lower():
+            raise
+        return f"The rule raises {in_brief(error)}"
+    if dots.shape == expected.shape:
+        return None if torch.allclose(dots, expected, atol=1e-5) else "The values are wrong."
+    if dots.shape == expected.T.shape and torch.allclose(dots.T, expected, atol=1e-5):
+        raise Wrong(
+            "The result comes out transposed. The second thing that a rule returns is the place "
+            "of the batch in its result, whatever that was in the arguments."
+        )
+    return f"The result has shape {tuple(dots.shape)}, and should have {tuple(expected.shape)}."
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    operator = define(answer, trial)
+    for in_dims, advice in _ADVICE.items():
+        a, b = (_argument(trial, dim) for dim in in_dims)
+        trial.trying(f"`in_dims` {in_dims}, `a` {tuple(a.shape)} and `b` {tuple(b.shape)}")
+        with CustomCalls() as watch:
+            fault = _fault(operator, in_dims, a, b)
+        if fault:
+            raise Wrong(f"{fault}\n{advice}")
+        if not watch.calls:
+            raise Wrong("The rule never calls `row_dots`, so under `vmap` the kernel goes unused.")
+        if len(watch.calls) > 1:
+            raise Wrong(
+                f"The rule calls `row_dots` {len(watch.calls)} times for a batch of {BATCH}. "
+                "PyTorch can loop by itself, and a rule is there to make it one call."
+            )
+        if watch.calls[0][1][0].dim() != 2:
+            raise Wrong("`row_dots` stands for a kernel that takes only matrices. Leave it so.")
+
+
+EXERCISE = Exercise(
+    name="library-vmap",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "Rows are independent, so a batch of 3 matrices with 5 rows is one matrix with 15.",
+        "First give both arguments the shape (batch, rows, n): `movedim` for one that has a batch "
+        "somewhere, and `expand` to `info.batch_size` for one that has none.",
+        "Then `flatten(0, 1)`, call `row_dots`, view the result as (batch, rows), and return it "
+        "with a 0.",
+    ),
+    verify=verify,
+    praise="One call serves the whole batch, wherever it is, and whichever argument has it.",
+    seconds=SECONDS,
+)

@@ -1,0 +1,186 @@
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ....diagnosis.advice import in_brief
+from ...exercise import Exercise
+from ...trial import Operator, Trial, Unfinished, Wrong, fresh
+from .shared import COMPOSED, SECONDS, compile_and_record, constant, plain_function, unused_name
+
+STUB = """\
+def make_public(operator):
+    return ...
+"""
+
+SOLUTION = """\
+def make_public(operator):
+    def cdf(x):
+        return (1 + torch.erf(x / 2**0.5)) / 2
+
+    class Gelu(torch.autograd.Function):
+        @staticmethod
+        def forward(x):
+            return launch("gelu", x)
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(*inputs)
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            if torch.is_grad_enabled():
+                return grad * (cdf(x) + x * torch.exp(-x * x / 2) / (2 * torch.pi) ** 0.5)
+            return launch("gelu_backward", grad, x)
+
+        @staticmethod
+        def vmap(info, in_dims, x):
+            return Gelu.apply(x), in_dims[0]
+
+    def public(x):
+        if forward_ad.unpack_dual(x).tangent is not None:
+            return x * cdf(x)
+        return operator(x) if torch.compiler.is_compiling() else Gelu.apply(x)
+
+    return public
+"""
+
+
+def _registered_gelu() -> Any:
+    """An operator with all that the lesson registered for its own, and the same blind spots."""
+    name = unused_name()
+
+    @torch.library.custom_op(name, mutates_args=())
+    def gelu(x: Tensor) -> Tensor:
+        return F.gelu(x.contiguous())
+
+    @torch.library.custom_op(f"{name}_gradient", mutates_args=())
+    def gradient(grad: Tensor, x: Tensor) -> Tensor:
+        return torch.ops.aten.gelu_backward(grad, x).contiguous()
+
+    gelu.register_fake(lambda x: x.new_empty(x.shape))
+    gradient.register_fake(lambda grad, x: x.new_empty(x.shape))
+    gelu.register_autograd(
+        lambda ctx, grad: gradient(grad, *ctx.saved_tensors),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    gelu.register_vmap(lambda info, in_dims, x: (gelu(x), in_dims[0]))
+    return gelu
+
+
+def _jvp(f: Operator, x: Tensor, v: Tensor) -> Tensor:
+    return torch.func.jvp(f, (x,), (v,))[1]
+
+
+def _compiled_jvp(f: Operator, x: Tensor, v: Tensor) -> Tensor:
+    return compile_and_record(_jvp)[0](f, x, v)
+
+
+def _second_derivative(f: Operator, x: Tensor, v: Tensor) -> Tensor:
+    x = x.detach().requires_grad_()
+    (slope,) = torch.autograd.grad(f(x), x, v, create_graph=True)
+    return torch.autograd.grad(slope + 0 * x, x, v)[0]  # zeros, if `slope` is a constant
+
+
+def _grad(f: Operator, x: Tensor, v: Tensor) -> Tensor:
+    return torch.func.grad(lambda x: (f(x) * v).sum())(x)
+
+
+class _Use(NamedTuple):
+    run: Callable[[Operator, Tensor, Tensor], Tensor]
+    advice: str
+    may_raise: bool = False
+
+
+_USES = {
+    "`jvp`": _Use(_jvp, "Send a tensor that carries a tangent to a formula that PyTorch knows."),
+    "`vmap`": _Use(
+        lambda f, x, v: torch.vmap(f, 1)(x),
+        "For `vmap` a Function needs `setup_context`, and a static method `vmap` with the rule.",
+    ),
+    "a second derivative": _Use(
+        _second_derivative,
+        "When grad mode is on in backward, compute the gradient with differentiable calls.",
+    ),
+    "`torch.func.grad`": _Use(_grad, "It needs a Function, and one that has `setup_context`."),
+    "`jvp` inside a compiled function": _Use(
+        _compiled_jvp, "Look for a tangent before you ask whether this is being compiled."
+    ),
+    "`jvp` of `jvp`": _Use(
+        lambda f, x, v: _jvp(lambda x: _jvp(f, x, v), x, v),
+        "PyTorch does not differentiate a Function's `jvp` method in forward mode again.",
+        may_raise=True,
+    ),
+    "`jvp` of `grad`": _Use(
+        lambda f, x, v: _jvp(lambda x: _grad(f, x, v), x, v),
+        "The backward operator drops tangents too.",
+        may_raise=True,
+    ),
+}
+
+
+def _require_operator_in_graph(public: Operator, operator: Any, x: Tensor) -> None:
+    compiled, graphs = compile_and_record(lambda x: public(x))
+    try:
+        compiled(x)
+    except RuntimeError as error:
+        raise Wrong(
+            f"It does not compile as one graph: {in_brief(error)}\n"
+            "While `torch.compiler.is_compiling()`, call the operator."
+        ) from None
+    called = {str(node.target) for graph in graphs for node in graph.graph.nodes}
+    if str(operator._opoverload) not in called:
+        raise Wrong("It compiles, but the graph does not contain `operator`.")
+
+
+def _require_right(what: str, use: _Use, public: Operator, x: Tensor, v: Tensor) -> None:
+    expected = use.run(F.gelu, x, v)
+    try:
+        actual = use.run(public, x, v)
+    except (RuntimeError, ValueError) as error:
+        if use.may_raise:
+            return
+        raise Wrong(f"Under {what} it raises {in_brief(error)}\n{use.advice}") from None
+    if actual.shape != expected.shape or not torch.allclose(actual, expected, atol=1e-9):
+        result = "a wrong result" if actual.any() else "zeros"
+        raise Wrong(f"Under {what} it gives {result}, without a word.\n{use.advice}")
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    operator = _registered_gelu()
+    public = plain_function(answer, trial)(operator)
+    if public is ...:
+        raise Unfinished("It returns `...`, which marks a gap for you to fill.")
+    if not callable(public):
+        raise Wrong("`make_public` should return a function of one tensor.")
+
+    x = trial.randn(5, 7, device="cpu")
+    trial.compare(lambda x: public(x), F.gelu, {"x": x})
+    trial.forbid(COMPOSED, public, x, because="An ordinary training step should use the kernels.")
+    trial.trying("`fullgraph=True`")
+    _require_operator_in_graph(public, operator, fresh(x))
+    for what, use in _USES.items():
+        trial.trying(what)
+        x, v = (constant(trial, 5, 7, dtype=torch.float64) for _ in range(2))
+        _require_right(what, use, public, x, v)
+
+
+EXERCISE = Exercise(
+    name="library-transforms",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "There are three routes: a composed formula for a tensor with a tangent, `operator` while "
+        "compiling, and a Function otherwise. The order of the questions matters.",
+        "`torch.func` needs a Function in the style of lesson 02, with `setup_context`. Its static "
+        "method `vmap(info, in_dims, x)` is the rule that you registered above.",
+        "In backward, `torch.is_grad_enabled()` means that the gradient will be differentiated. "
+        "Then return `grad` times the slope, Φ(x) + x φ(x), written in PyTorch's own calls.",
+    ),
+    verify=verify,
+    praise="It trains on the kernels, compiles whole, and no transform got a wrong result.",
+    seconds=SECONDS,
+)
