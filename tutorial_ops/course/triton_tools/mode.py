@@ -12,6 +12,7 @@ import sys
 import torch
 
 from ..._notes import note
+from ...operators.triton_support import interpreting
 from ..child import run_in_child
 from .mending import mend_loops
 
@@ -56,8 +57,7 @@ def _refusal(device: torch.device) -> str | None:
 def _reason_to_interpret(device: torch.device) -> str | None:
     if device.type != "cuda":
         return "The lesson is not on a GPU"
-    asked = os.environ.get(VARIABLE, "").lower() in ("1", "true", "on", "yes", "y")
-    if asked or _imported_as_interpreter():
+    if interpreting() or _imported_as_interpreter():
         return f"{VARIABLE} was set"
     if refusal := _refusal(device):
         return f"Triton fails on this GPU ({refusal})"
