@@ -55,3 +55,11 @@ def test_an_emulated_extension_and_one_of_its_functions():
 def test_a_registered_operator():
     ops.load_inline("carried_library", LIBRARY, is_python_module=False, no_implicit_headers=True)
     assert run_in_child(lambda: torch.ops.carried.twice(21)).value == 42
+
+
+def test_a_notebooks_function_can_be_compiled_there():
+    notebook = {"__name__": "__main__", "torch": torch, "FACTOR": 3}
+    exec("def scaled(x): return torch.abs(x) * FACTOR", notebook)
+    exec("def run(): return torch.compile(scaled, backend='eager')(torch.ones(()))", notebook)
+    outcome = run_in_child(notebook["run"])
+    assert outcome.value == 3, outcome

@@ -181,3 +181,22 @@ def test_importing_compiles_nothing_and_stays_light(tmp_path):
     """
     assert run_python(code, {"TUTORIAL_OPS_CACHE": str(tmp_path)}) == "set()\n"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_launch_breaks_a_compiled_graph_cleanly(by_name):
+    kernels, graphs = load_kernels(SOURCE), []
+
+    def function(x):
+        x = x.cos()
+        y = torch.empty_like(x)
+        (kernels["scale"] if by_name else kernels.scale)[1, 4](x, y, 2.0, 3)
+        return y.sin()
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend=lambda graph, _: graphs.append(graph) or graph)
+    x = torch.randn(3)
+    torch.testing.assert_close(compiled(x), (2 * x.cos()).sin())
+    calls = {n.target for g in graphs for n in g.graph.nodes if n.op.startswith("call")}
+    assert {"cos"} <= calls <= {"cos", torch.empty_like, "sin"}  # and nothing of the launcher's

@@ -14,7 +14,7 @@ from tutorial_ops.operators.autograd import (
     transform_is_active,
 )
 from tutorial_ops.operators.checks import check_choice
-from tutorial_ops.operators.tracing import as_tuple, can_launch_on, registered
+from tutorial_ops.operators.tracing import as_tuple, can_launch_on, is_exporting, registered
 from tutorial_ops.operators.transforms import Transformable
 
 # The tensors, of which the first is the input and the others may be None, and the options.
@@ -89,7 +89,7 @@ class Operator:
         if hasattr(module, "missing") and (transformed or not can_launch_on(tensors)):
             # Only now is the dispatcher worth its time, which rivals that of a small kernel.
             return self._outputs(as_tuple(registered(self.name)(*tensors, *options, chosen)))
-        if torch.compiler.is_exporting():
+        if is_exporting():
             # Export keeps the calls of forward alone, so autograd must be able to follow them.
             return self._outputs(module.forward(*tensors, *options))
         if torch.compiler.is_dynamo_compiling():

@@ -24,6 +24,11 @@ def can_launch_on(tensors: Iterable[Tensor | None]) -> bool:
     return all(tensor is None or has_memory(tensor) for tensor in tensors)
 
 
+def is_exporting() -> bool:
+    """On torch 2.11, the function of this name also says True under `torch.compile`."""
+    return torch.compiler._is_exporting_flag
+
+
 def has_memory(tensor: Tensor) -> bool:
     """Whether `tensor` has its values in memory of its own, as a fake or a batched one does not."""
     is_wrapper = type(tensor) not in PLAIN and tensor._python_dispatch  # type: ignore[attr-defined]

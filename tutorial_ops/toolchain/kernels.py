@@ -1,10 +1,12 @@
 """`load_kernels`: launch the `__global__` functions of a CUDA source on tensors."""
 
 import difflib
+import functools
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -13,6 +15,8 @@ from tutorial_ops.toolchain import arguments, compilers
 from tutorial_ops.toolchain.arguments import Packed, Shape
 from tutorial_ops.toolchain.libraries import Library
 from tutorial_ops.toolchain.targets import Emulator, Function, Gpu, Target
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def load_kernels(source: str, sanitize: bool = False) -> "Kernels":
@@ -79,6 +83,21 @@ class _Program:
         return name + bracket + rest
 
 
+def _untraced(method: Method) -> Method:
+    """Make `torch.compile` break its graph here, and not trace the compiler or the launcher.
+
+    `torch.compiler.disable` as a decorator would add seconds to importing the package.
+    """
+
+    @functools.wraps(method)
+    def wrapper(*args: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(method)(*args)
+        return method(*args)
+
+    return cast(Method, wrapper)
+
+
 class Kernels:
     """The kernels of one source, as attributes or by name."""
 
@@ -86,6 +105,7 @@ class Kernels:
         self.__program = program
         self.__kernels: dict[str, Kernel] = {}
 
+    @_untraced
     def __getitem__(self, name: str) -> "Kernel":
         if not isinstance(name, str):
             raise TypeError("Choose a kernel before its launch shape: kernels.name[grid, block].")
@@ -120,6 +140,7 @@ class Kernel:
         # Building now reports a template's errors where it is named. All targets agree on this.
         self._signature = program.function(name, program.default_target)
 
+    @_untraced
     def __getitem__(self, subscript: object) -> "Launch":
         return Launch(self, arguments.launch_shape(self.name, subscript))
 
@@ -174,6 +195,7 @@ class Launch:
     kernel: Kernel
     shape: Shape
 
+    @_untraced
     def __call__(self, *args: object) -> None:
         self.kernel._launch(self.shape, *args)
 

@@ -10,7 +10,7 @@ import marshal
 import os
 import pickle
 import sys
-from types import BuiltinFunctionType, CodeType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -59,6 +59,10 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):  # cloudpickle would drop the file name, and so the source
             return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, FunctionType) and obj.__globals__.get("__name__") == "__main__":
+            # The copy of the notebook's globals must not be called __main__. torch.compile would
+            # look for them in the worker's module of that name.
+            self.globals_ref.setdefault(id(obj.__globals__), {"__package__": None})
         if is_triton_kernel(obj):
             return reduce_triton_kernel(obj)
         if obj is torch.ops:

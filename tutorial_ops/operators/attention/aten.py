@@ -7,6 +7,7 @@ from torch import Tensor
 from tutorial_ops.operators.attention import composed
 from tutorial_ops.operators.attention.causal import causal_mask
 from tutorial_ops.operators.precision import autocast_is_on, without_autocast
+from tutorial_ops.operators.tracing import is_exporting
 
 WIDEST_VECTOR = 16  # float32 numbers in an AVX-512 register
 
@@ -63,7 +64,7 @@ def _attend(
 
 
 def _may_be_few(keys: int) -> bool:
-    if not torch.compiler.is_exporting():
+    if not is_exporting():
         return keys < WIDEST_VECTOR
     # An exported program must serve every length, so it may not rest on a comparison with this one.
     from torch.fx.experimental.symbolic_shapes import statically_known_true

@@ -5,7 +5,6 @@ one under the name that it is given, and each check calls it afresh, on CPU tens
 """
 
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,11 +36,6 @@ def plain_function(answer: Any, trial: Trial) -> Operator:
     registered = (torch.library.CustomOpDef, torch._ops.OpOverload, torch._ops.OpOverloadPacket)
     if isinstance(answer, registered):
         raise Wrong("Hand `check` the outer function itself, and not the operator.")
-    # A function that was sent to a new interpreter has a copy of the notebook's globals, still
-    # called __main__. Dynamo would look for them in the module of that name, and not find them.
-    scope = getattr(answer, "__globals__", {})
-    if scope.get("__name__") == "__main__" and scope is not vars(sys.modules["__main__"]):
-        del scope["__name__"]
     return trial.function(answer)
 
 
