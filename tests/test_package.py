@@ -38,6 +38,7 @@ def test_the_public_names():
     assert set(course.__all__) == {
         *("check", "hint", "solution", "progress", "setup", "note"),
         *("measure", "saved_bytes", "show_source", "run_in_child", "plots", "cases"),
+        *("triton_ptx", "inductor_kernels"),
     }
 
 
