@@ -18,6 +18,7 @@ dependencies:
   - matplotlib-base
   - numpy
   - setuptools
+  - transformers
   - nbval
   - pytest>=8.4
   - pip

@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tutorial_ops as ops
+from tests.operators.cases import ONE_EACH, each_backend
 from tests.support.device import DEVICE
 from tutorial_ops.operators.dispatch import Operator
 
@@ -40,6 +41,12 @@ each_pair = pytest.mark.parametrize(("cls", "args", "make_theirs"), PAIRS)
 X = torch.randn(2, 3, 4, 5, generator=torch.Generator().manual_seed(0)).to(DEVICE, torch.float64)
 
 
+def step(module):
+    x = X.clone().requires_grad_()
+    output = module.eval()(x)
+    return output, torch.autograd.grad(output.sin().sum(), [x, *module.parameters()])
+
+
 @each_pair
 def test_same_initial_state_and_same_training_step(cls, args, make_theirs):
     torch.manual_seed(0)
@@ -48,11 +55,6 @@ def test_same_initial_state_and_same_training_step(cls, args, make_theirs):
     theirs = make_theirs().to(DEVICE, torch.float64)
     assert list(ours.state_dict()) == list(theirs.state_dict())
     assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
-
-    def step(module):
-        x = X.clone().requires_grad_()
-        output = module.eval()(x)
-        return output, torch.autograd.grad(output.sin().sum(), [x, *module.parameters()])
 
     assert_close(step(ours), step(theirs), rtol=1e-10, atol=1e-10)
 
@@ -66,6 +68,21 @@ def test_copies_keep_the_backend_and_use_it(cls, args, make_theirs, monkeypatch)
         assert torch.equal(clone(X), module(X))
         assert "backend='function'" in repr(clone)
     assert used == ["function"] * 4
+
+
+@each_backend(ONE_EACH[:-1])
+def test_copies_of_a_module_that_has_run_train_alike(case, backend):
+    cls, *args = {
+        "gelu": [ops.GELU],
+        "layer_norm": [ops.LayerNorm, 5],
+        "layer_norm_2d": [ops.LayerNorm2d, 3],
+        "fused_mlp": [ops.FusedMLP, 5, 7],
+    }[case.operator]
+    module = cls(*args, backend=backend).to(DEVICE, torch.float64)
+    expected = step(module)
+    for clone in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert clone.backend == backend
+        assert_close(step(clone), expected, rtol=0, atol=0)
 
 
 @each_pair
