@@ -48,7 +48,7 @@ def test_its_cuda_compiles_with_colabs_compilers(builds):
 @pytest.mark.slow
 def test_its_extensions_build_and_load_against_a_cuda_build_of_torch(lesson, builds):
     extensions = [entry for entry in builds if entry["function"] == "load_inline"]
-    assert bool(extensions) == mentions(lesson, "load_inline(", "attention_library(")
+    assert bool(extensions) == mentions(lesson, "load_inline(", "attention_library(", 'extern "C"')
     for entry in extensions:
         assert cuda_builds.build_and_load_with_cuda_torch(entry, "print('loaded')").endswith(
             "loaded\n"

@@ -1,0 +1,81 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...exercise import Exercise
+from ...trial import Trial, Wrong, fresh
+
+STUB = """\
+class ScaledTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        t = scratch(x.shape, like=x)
+        torch.tanh(x, out=t.data)
+        ctx.save_for_backward(t, scale)
+        return t * scale
+
+    @staticmethod
+    def backward(ctx, grad):
+        t, scale = ctx.saved_tensors
+        grad_scale = (grad * t).sum_to_size(scale.shape)
+        grad *= scale
+        return grad * (1 - t * t), grad_scale
+"""
+
+SOLUTION = """\
+class ScaledTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        t = torch.tanh(x)
+        ctx.save_for_backward(t, scale)
+        return t * scale
+
+    @staticmethod
+    def backward(ctx, grad):
+        t, scale = ctx.saved_tensors
+        grad_scale = (grad * t).sum_to_size(scale.shape)
+        return grad * scale * (1 - t * t), grad_scale
+"""
+
+
+def _reference(x: Tensor, scale: Tensor) -> Tensor:
+    return x.tanh() * scale
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    operator = trial.autograd_function(answer)
+    inputs = {"x": trial.randn(3, 5, 7), "scale": trial.randn(7)}
+
+    trial.trying("`x + ScaledTanh.apply(x, scale)`")
+    x, scale = map(fresh, inputs.values())
+    grad = trial.randn(3, 5, 7, requires_grad=False)
+    handed = grad.clone()
+    (x + operator(x, scale)).backward(handed)
+    if not torch.equal(handed, grad):
+        raise Wrong(
+            "Backward overwrites `grad`. An addition hands one and the same tensor to both of its "
+            "operands, so the gradient that goes round the branch is changed too."
+        )
+
+    trial.compare(operator, _reference, inputs)
+    trial.compare(operator, _reference, {"x": trial.randn(11, 3), "scale": trial.randn(3)})
+    advice = "What backward reads has to be memory that belongs to this one call."
+    trial.probe("reentrancy", operator, inputs, advice=advice)
+    trial.probe("saving", operator, inputs)
+
+
+EXERCISE = Exercise(
+    name="residual-branch",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "The maths is right. Look at every write to memory, and ask who else can see that memory.",
+        "One fault needs a second layer, and you have just seen it. The other needs the `+`: what "
+        "does the backward of an addition give to each of its operands?",
+        "`torch.tanh(x)` makes a tensor of its own. So does `grad * scale`, and `grad *= scale` "
+        "does not.",
+    ),
+    verify=verify,
+    praise="Right alone, beside a residual connection, and when it is called again.",
+)

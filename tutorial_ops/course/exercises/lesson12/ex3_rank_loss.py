@@ -1,0 +1,75 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...exercise import Exercise
+from ...trial import Trial, Wrong, fresh
+
+STUB = """\
+def rank_loss(losses, real, total, ranks):
+    return ...
+"""
+
+SOLUTION = STUB.replace("...", "(losses * real).sum() * ranks / total")
+
+
+def _reference(losses: Tensor, real: Tensor, total: int, ranks: int) -> Tensor:
+    return (losses * real).sum() * ranks / total
+
+
+SUSPECTS = {
+    "This is the mean of the rank's own tokens, so a token counts for more on a rank with few.": (
+        lambda losses, real, total, ranks: (losses * real).sum() / real.sum()
+    ),
+    "The ranks' losses add up to the right one, but DDP averages their gradients.": (
+        lambda losses, real, total, ranks: (losses * real).sum() / total
+    ),
+    "DDP already divides by the number of ranks. Undo that, instead of doing it again.": (
+        lambda losses, real, total, ranks: (losses * real).sum() / total / ranks
+    ),
+    "The padding is counted too. Only the tokens where `real` is True belong in the sum.": (
+        lambda losses, real, total, ranks: losses.sum() * ranks / total
+    ),
+    "This is a mean over the whole of `losses`, whose size says nothing of the other ranks.": (
+        lambda losses, real, total, ranks: losses.mean()
+    ),
+}
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    rank_loss = trial.function(answer)
+    for lengths, total, ranks in (((7, 2, 4), 41, 2), ((1, 6), 53, 5)):
+        real = (torch.arange(7) < torch.tensor(lengths)[:, None]).to(trial.device)
+        losses = trial.randn(*real.shape, requires_grad=False).abs().requires_grad_()
+        inputs = {"losses": losses, "real": real, "total": total, "ranks": ranks}
+        situation = f"{sum(lengths)} of the {total} tokens, on one of {ranks} ranks"
+        trial.compare(rank_loss, _reference, inputs, suspects=SUSPECTS, situation=situation)
+
+    trial.trying("a rank that has nothing but padding")
+    loss = rank_loss(fresh(losses), torch.zeros_like(real), total, ranks)
+    if not (isinstance(loss, Tensor) and loss.grad_fn):
+        raise Wrong(
+            "The loss has no graph, so this rank's backward would never reach the model, and the "
+            "others would wait for its gradients. Its zero has to be computed from `losses`."
+        )
+    if loss.item() != 0:
+        raise Wrong(
+            f"The loss is {loss.item():g}, and should be 0. A mean of no tokens is NaN, and the "
+            "average would carry that to every rank. Use a sum."
+        )
+
+
+EXERCISE = Exercise(
+    name="rank-loss",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "In one process, each real token's loss has the weight 1 / `total`. What weight does it "
+        "end up with, if this rank gives it w and DDP then averages the ranks?",
+        "It ends up with w / `ranks`. So w is the same for every token, on every rank.",
+        "Sum the losses where `real` is True, and multiply by `ranks / total`.",
+    ),
+    verify=verify,
+    praise="Every token has the weight that one process gives it, even beside an idle rank.",
+)

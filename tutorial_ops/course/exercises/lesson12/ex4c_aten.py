@@ -1,0 +1,66 @@
+from typing import Any
+
+import torch
+
+from ...exercise import Exercise
+from ...trial import Trial, Wrong
+from .swiglu import compare_operator, draw, require_only_inputs_saved
+
+STUB = """\
+class NativeSwiGLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, gate, up):
+        return ...
+
+    @staticmethod
+    def backward(ctx, grad):
+        return ...
+"""
+
+SOLUTION = """\
+class NativeSwiGLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, gate, up):
+        ctx.save_for_backward(gate, up)
+        return torch.ops.aten.silu(gate) * up
+
+    @staticmethod
+    def backward(ctx, grad):
+        gate, up = ctx.saved_tensors
+        return torch.ops.aten.silu_backward(grad * up, gate), grad * torch.ops.aten.silu(gate)
+"""
+
+
+def verify(answer: Any, trial: Trial) -> None:
+    swiglu = trial.autograd_function(answer)
+    compare_operator(trial, swiglu, torch.float32, torch.float64)
+    trial.trying("watching the kernels that it calls")
+    # On a device that lacks the kernel, PyTorch itself spells it out.
+    calls = trial.calls(swiglu, *draw(trial, 3, 5, device="cpu").values(), backward=True)
+    if "silu_backward" not in calls:
+        raise Wrong(
+            "The numbers are right, but backward never calls the kernel that autograd itself "
+            "uses for `F.silu`."
+        )
+    if spelled_out := sorted({"sigmoid", "exp"} & set(calls)):
+        raise Wrong(
+            f"The numbers are right, but it still calls `{spelled_out[0]}`. ATen has one kernel "
+            "for the whole SiLU, which saves a pass over memory."
+        )
+    require_only_inputs_saved(trial, swiglu)
+
+
+EXERCISE = Exercise(
+    name="swiglu-aten",
+    stub=STUB,
+    solution=SOLUTION,
+    hints=(
+        "ATen has kernels for the harder of the two factors. Trace a backward pass of `F.silu`, as "
+        "in lesson 06.",
+        "Print `torch.ops.aten.silu_backward.default._schema`. Does it want input or output?",
+        "`silu_backward(incoming, gate)` multiplies `incoming` by the slope at `gate`, and here "
+        "`incoming` is `grad * up`.",
+    ),
+    verify=verify,
+    praise="ATen's kernels do the SiLU in both passes, and only the inputs are saved.",
+)
