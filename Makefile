@@ -3,6 +3,7 @@
 # make test-all    the same, then the mutation test, Colab's compilers and a CUDA build of torch
 # make test-gpu    the operator tests and the lessons on a real GPU, and compute-sanitizer
 # make notebooks   execute the lessons and store their outputs (or only LESSONS=notebooks/...)
+# make site        the static site and the slides, in build/site (make slides: only those)
 #
 # Each first creates .venv if it is missing. With PYTHON=... it uses that interpreter as it is.
 
@@ -12,11 +13,12 @@ TRITON := triton==3.7.1
 JOBS ?= 2
 
 .PHONY: lab test test-all test-gpu lint notebooks needs-lab needs-test
+.PHONY: site slides needs-site needs-browser needs-browser-tests
 .DEFAULT_GOAL := lab
 
 ifdef PYTHON
 
-needs-lab needs-test: needs-%:
+needs-lab needs-test needs-site needs-browser: needs-%:
 	@"$(PYTHON)" tools/require.py $*
 
 else
@@ -45,8 +47,12 @@ PYTHON := .venv/bin/python
 	$(PYTHON) -m pip install --editable '.[test,triton$(if $(shell command -v nvcc),,$(COMMA)nvcc)]'
 	touch $@
 
+.venv/has-site .venv/has-browser: .venv/has-%: pyproject.toml | .venv/has-triton
+	$(PYTHON) -m pip install --editable '.[$*]'
+	touch $@
+
 COMMA := ,
-needs-lab needs-test: needs-%: .venv/has-%
+needs-lab needs-test needs-site needs-browser: needs-%: .venv/has-%
 
 endif
 
@@ -57,6 +63,17 @@ lab: needs-lab
 
 notebooks: needs-test
 	"$(PYTHON)" -m tools.store_notebooks $(LESSONS)
+
+site: needs-site
+	rm -rf build/site
+	"$(PYTHON)" -m tools.site
+
+slides: needs-site
+	"$(PYTHON)" -m tools.site --only-slides
+
+needs-browser-tests: needs-site needs-browser
+	@"$(PYTHON)" -m tools.site.assets chromium
+	@"$(PYTHON)" -m tools.site.assets
 
 lint: needs-test
 	"$(PYTHON)" -m ruff check .
@@ -98,7 +115,8 @@ PACKAGES_clang := clangxx llvm-openmp
 	  --editable '.[nvcc]'
 	touch $@
 
-test-all: test $(if $(filter file,$(origin COLAB_COMPILERS)),.envs/has-colab-compilers) \
+test-all: needs-browser-tests test \
+               $(if $(filter file,$(origin COLAB_COMPILERS)),.envs/has-colab-compilers) \
                $(if $(filter file,$(origin CLANG_CXX)),.envs/has-clang) \
                $(if $(filter file,$(origin CUDA_TORCH_PYTHON)),.envs/has-cuda-torch)
 	COLAB_COMPILERS="$(COLAB_COMPILERS)" CUDA_TORCH_PYTHON="$(CUDA_TORCH_PYTHON)" \

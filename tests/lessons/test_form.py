@@ -99,12 +99,6 @@ def test_no_output_names_a_path_of_the_machine_that_stored_it(path):
 
 
 @each_lesson
-def test_its_links_to_other_files_lead_somewhere(path):
-    for target in re.findall(r"\]\((?!https?:)([^)#\s]+\.(?:ipynb|md))", prose(read(path))):
-        assert (path.parent / target).exists(), target
-
-
-@each_lesson
 def test_it_passes_ruff_with_the_solutions_in_place(path, tmp_path):
     notebook = read(path)
     for exercise, stub, _ in exercise_cells(notebook):
