@@ -1,1 +1,1 @@
-"""04: Stability in half precision."""
+"""04: Stability in float16."""
