@@ -111,8 +111,8 @@ KINDS = {
         _PRECISION,
     ),
     "double-backward": Kind(
-        "Build backward from differentiable operations on saved inputs and outputs, or mark it "
-        "`@once_differentiable`.",
+        "Build backward from differentiable operations on saved inputs and outputs, or raise in "
+        "it when `torch.is_grad_enabled()`.",
         _FUNCTIONS,
     ),
 }
