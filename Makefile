@@ -1,6 +1,8 @@
 # make lab         open the course in JupyterLab
+# make test-fast   ruff, mypy and the tests that compile next to nothing
 # make test        ruff, mypy, the unit tests, the lessons and their exercises
 # make test-all    the same, then the mutation test, Colab's compilers and a CUDA build of torch
+# make test-matrix the tests on the oldest and the newest torch (or only MATRIX=oldest)
 # make test-gpu    the operator tests and the lessons on a real GPU, and compute-sanitizer
 # make notebooks   execute the lessons and store their outputs (or only LESSONS=notebooks/...)
 # make site        the static site and the slides, in build/site (make slides: only those)
@@ -14,6 +16,7 @@ JOBS ?= 2
 
 .PHONY: lab test test-all test-gpu lint notebooks needs-lab needs-test
 .PHONY: site slides needs-site needs-browser needs-browser-tests
+.PHONY: test-fast test-matrix
 .DEFAULT_GOAL := lab
 
 ifdef PYTHON
@@ -86,6 +89,21 @@ PYTEST = OMP_NUM_THREADS=1 "$(PYTHON)" -m pytest --numprocesses $(JOBS) --dist l
 test: lint
 	$(PYTEST)
 
+# The backends in Python, the checks, a few builds on the emulator, the docs, every lesson's form,
+# and two lessons run. With lint and nothing cached, this has to fit two minutes on two cores.
+FAST_TESTS := $(addprefix tests/operators/test_,contract.py autograd.py backends.py errors.py modules.py) \
+  tests/course/test_check.py tests/course/test_trial.py tests/emulator/test_translation.py \
+  $(addprefix tests/test_,package.py readme.py matrix.py workflows.py) \
+  tests/lessons/test_form.py tests/site/test_sources.py \
+  notebooks/00_start_here.ipynb notebooks/01_composing_ops.ipynb
+
+test-fast: lint
+	$(PYTEST) -k 'not (-cpp or -cuda or spawn)' $(FAST_TESTS)
+
+# It makes its own environments, so it needs no .venv.
+test-matrix:
+	python3 -m tools.matrix $(MATRIX) --jobs $(JOBS) $(if $(TESTS),--tests $(TESTS))
+
 # The GPU is looked for first, so that a machine without one installs nothing.
 test-gpu:
 	@"$(if $(filter file,$(origin PYTHON)),python3,$(PYTHON))" tools/require.py gpu
@@ -96,12 +114,14 @@ test-gpu:
 COLAB_COMPILERS ?= $(CURDIR)/.envs/colab-compilers
 CUDA_TORCH_PYTHON ?= $(CURDIR)/.envs/cuda-torch/bin/python
 CLANG_CXX ?= $(CURDIR)/.envs/clang/bin/clang++
+ACTIONLINT ?= $(CURDIR)/.envs/actionlint/bin/actionlint
 CONDA = $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
 PACKAGES_colab-compilers := cuda-nvcc=12.8 gxx_linux-64=11
+PACKAGES_actionlint := actionlint
 PACKAGES_clang := clangxx llvm-openmp
 
-.envs/has-colab-compilers .envs/has-clang: .envs/has-%:
+.envs/has-colab-compilers .envs/has-clang .envs/has-actionlint: .envs/has-%:
 	$(if $(CONDA),,$(error make test-all needs micromamba, mamba or conda on PATH))
 	rm -rf .envs/$*
 	$(CONDA) create --yes --prefix "$(CURDIR)/.envs/$*" \
@@ -118,6 +138,7 @@ PACKAGES_clang := clangxx llvm-openmp
 test-all: needs-browser-tests test \
                $(if $(filter file,$(origin COLAB_COMPILERS)),.envs/has-colab-compilers) \
                $(if $(filter file,$(origin CLANG_CXX)),.envs/has-clang) \
+               $(if $(filter file,$(origin ACTIONLINT)),.envs/has-actionlint) \
                $(if $(filter file,$(origin CUDA_TORCH_PYTHON)),.envs/has-cuda-torch)
 	COLAB_COMPILERS="$(COLAB_COMPILERS)" CUDA_TORCH_PYTHON="$(CUDA_TORCH_PYTHON)" \
-	  CLANG_CXX="$(CLANG_CXX)" $(PYTEST) -m slow
+	  CLANG_CXX="$(CLANG_CXX)" ACTIONLINT="$(ACTIONLINT)" $(PYTEST) -m slow
