@@ -7,7 +7,6 @@ Exercises and keys that this release does not know are kept as they are.
 import itertools
 import json
 import os
-import tempfile
 import warnings
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +15,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from .._files import write_whole
 from .._notes import note
 from .exercise import all_exercises
 
@@ -33,7 +33,7 @@ class _TooNew(Exception):
     pass
 
 
-def _path() -> Path:
+def progress_path() -> Path:
     if chosen := os.environ.get("TUTORIAL_OPS_PROGRESS"):
         return Path(os.path.realpath(os.path.expanduser(chosen)))
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
@@ -73,28 +73,15 @@ def _read_or_set_aside(path: Path) -> dict[str, Any]:
         return _empty()
 
 
-def _write(path: Path, content: dict[str, Any]) -> None:
-    """Whatever happens on the way, `path` holds the old content or the new, whole."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            json.dump(content, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-
-
 def record_solved(name: str) -> None:
     _unsaved.setdefault(name, datetime.now(UTC).isoformat(timespec="seconds"))
-    path = _path()
+    path = progress_path()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock", timeout=5):  # two notebooks may be open
             content = _read_or_set_aside(path)
             content["solved"] = _unsaved | content["solved"]
-            _write(path, content)
+            write_whole(path, json.dumps(content, indent=2).encode())
         _unsaved.clear()
     except (OSError, NotImplementedError, _TooNew) as reason:
         warnings.warn(
@@ -124,7 +111,7 @@ class Progress:
 
 def progress() -> Progress:
     """Every exercise, lesson by lesson, with those that you have solved ticked."""
-    path, saved = _path(), {}
+    path, saved = progress_path(), {}
     try:
         saved = _read(path)["solved"]
     except (OSError, _Damaged, _TooNew) as reason:

@@ -5,11 +5,13 @@ processes from doing the same work, and the operating system releases it if its 
 """
 
 import contextlib
+import errno
 import functools
 import hashlib
 import json
 import os
 import platform
+import re
 import shutil
 import tempfile
 import warnings
@@ -21,11 +23,13 @@ from typing import Any
 import filelock
 import torch
 
-from tutorial_ops.toolchain.diagnostics import Sources
-from tutorial_ops.toolchain.workspace import Progress, Workspace
+from tutorial_ops.toolchain.diagnostics import BuildError, Sources
+from tutorial_ops.toolchain.workspace import NO_LOG, Progress, Workspace
 
 # What a build must produce.
 OUTPUT = "output.so"
+# With less free than this, a disk counts as full: a compiler's scratch files take tens of MB.
+ENOUGH_BYTES = 100 * 2**20
 
 _MANIFEST = "manifest.json"
 # Compilers read these, so they are flags by another name.
@@ -36,6 +40,9 @@ _ENVIRONMENT = (
     "NVCC_APPEND_FLAGS",
     "NVCC_PREPEND_FLAGS",
 )
+# A full disk, a quota or a limit on file size: as Python reports them, and as a compiler does.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_ROOM_IN_LOG = r"No space left on device|Disk quota exceeded|File too large|File size limit"
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ def cached(
 
     folder = _writable((root or cache_directory()).absolute()) / _folder_name(name, key)
     progress = Progress(what, quiet_for)
-    with _locked(folder, progress):
+    with _blaming_the_disk(folder.parent, what), _locked(folder, progress):
         if entry := _read(folder):
             return entry
         for abandoned in folder.parent.glob(f"{folder.name}.building-*"):
@@ -160,7 +167,35 @@ def _stand_in(root: Path, reason: str | None) -> tempfile.TemporaryDirectory[str
         "process. Set TUTORIAL_OPS_CACHE to a folder that can.",
         stacklevel=2,
     )
-    return tempfile.TemporaryDirectory(prefix="tutorial_ops-", ignore_cleanup_errors=True)
+    try:
+        return tempfile.TemporaryDirectory(prefix="tutorial_ops-", ignore_cleanup_errors=True)
+    except OSError as error:
+        raise BuildError(
+            f"Nothing can be built: neither the cache {root} ({reason}) nor a temporary folder "
+            f"({error.strerror}) can be written. Set TUTORIAL_OPS_CACHE to a folder that can."
+        ) from None
+
+
+@contextlib.contextmanager
+def _blaming_the_disk(root: Path, what: str) -> Iterator[None]:
+    """Keep a full disk from passing for a mistake in the learner's source."""
+    advice = (
+        f"There is no room in {root} to build {what}. Free some space (that folder can be "
+        "deleted), or set TUTORIAL_OPS_CACHE to a folder on another disk."
+    )
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise BuildError(f"{advice} ({error.strerror}.)") from None
+    except BuildError as error:
+        # The compiler's complaint goes to the same disk, so it may be missing.
+        silent = error.log.startswith(NO_LOG)
+        unexplained = silent and shutil.disk_usage(root).free < ENOUGH_BYTES
+        if not (unexplained or re.search(_NO_ROOM_IN_LOG, error.log)):
+            raise
+        raise BuildError(advice, error.log) from None
 
 
 @contextlib.contextmanager

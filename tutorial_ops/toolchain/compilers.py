@@ -20,6 +20,10 @@ from tutorial_ops.toolchain.diagnostics import BuildError
 SHARED_FLAGS = (
     ("-shared", "-undefined", "dynamic_lookup") if sys.platform == "darwin" else ("-shared",)
 )
+HOW_TO_INSTALL = (
+    "`sudo apt install g++` on Debian or Ubuntu, `xcode-select --install` on macOS, or "
+    "`conda install -c conda-forge cxx-compiler`."
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,10 @@ def _compiler_at(*command: str) -> Compiler | None:
 def _find_cxx() -> Compiler | None:
     chosen, path = os.environ.get("CXX", "").strip(), search_path()
     for name in [chosen] if chosen else ["c++", "g++", "clang++"]:
-        program, *options = [name] if os.path.exists(name) else shlex.split(name)
+        try:
+            program, *options = [name] if os.path.exists(name) else shlex.split(name)
+        except ValueError:  # an open quotation mark
+            continue
         found = shutil.which(program, path=path)
         if found and (compiler := _compiler_at(os.path.abspath(found), *options)):
             return compiler
@@ -103,10 +110,7 @@ def missing_compiler() -> str | None:
         if chosen
         else "No C++ compiler was found. Install one"
     )
-    return (
-        f"{problem}: `sudo apt install g++` on Debian or Ubuntu, `xcode-select --install` on "
-        "macOS, or `conda install -c conda-forge cxx-compiler`."
-    )
+    return f"{problem}: {HOW_TO_INSTALL}"
 
 
 def cxx() -> Compiler:
@@ -183,7 +187,9 @@ def missing_nvcc() -> str | None:
         if other
         else "nvcc, the CUDA compiler, was not found."
     )
-    pip = " or `pip install '.[nvcc]'` in the course's folder" * wanted.startswith("13.")
+    in_checkout = (Path(__file__).parents[2] / "pyproject.toml").is_file()
+    extra = "'.[nvcc]'` in the course's folder" if in_checkout else "'tutorial_ops[nvcc]'`"
+    pip = f" or `pip install {extra}" * wanted.startswith("13.")
     return (
         f"{problem} Install it with `conda install -c conda-forge cuda-nvcc={wanted}`{pip}, "
         f"or set CUDA_HOME to a CUDA {wanted} toolkit."

@@ -15,6 +15,7 @@ from tutorial_ops._notes import note
 from tutorial_ops.toolchain.compilers import search_path
 from tutorial_ops.toolchain.diagnostics import Sources, compile_error, reject_missing_return
 
+NO_LOG = "The compiler ended with"
 _SECONDS_BETWEEN_NOTES = 15.0
 
 
@@ -90,7 +91,7 @@ class Workspace:
             note(log)
         what = self._progress.what[0].upper() + self._progress.what[1:]
         if status != 0:
-            raise compile_error(what, log or f"The compiler ended with {status}.", self._sources)
+            raise compile_error(what, log or f"{NO_LOG} {status}.", self._sources)
         reject_missing_return(what, log, self._sources)
 
     def included_files(self, unit: str = "*") -> set[Path]:
