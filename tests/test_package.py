@@ -5,19 +5,24 @@ import importlib.util
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
 import tutorial_ops
+from tests.support.checkouts import build, copy_checkout
 from tests.support.processes import run_python
 from tools.lessons import ROOT
 from tutorial_ops import course
+from tutorial_ops.handout import material
 
 PACKAGE = ROOT / "tutorial_ops"
 NATIVE = {".cpp", ".cu", ".cuh", ".h"}
+SAFELY = {"filter": "data"} if hasattr(tarfile, "data_filter") else {}  # from Python 3.11.4
 MAY_IMPORT = {
+    "handout": {"course", "diagnosis", "operators", "toolchain"},
     "course": {"bench", "diagnosis", "operators", "swapping", "toolchain"},
     "swapping": {"operators"},
     "bench": {"operators", "toolchain"},
@@ -77,13 +82,17 @@ def test_cpp_and_cuda_files_are_formatted():
     assert done.returncode == 0, done.stderr.decode()
 
 
-def test_the_wheel_carries_every_file(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "tutorial_ops", ignore=shutil.ignore_patterns("*.pyc"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
-    files = [file for file in (tmp_path / "tutorial_ops").rglob("*") if file.is_file()]
-    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
-    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
-    (wheel,) = (tmp_path / "dist").glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        assert {file.relative_to(tmp_path).as_posix() for file in files} <= set(archive.namelist())
+def test_the_wheel_carries_every_file_and_can_be_made_from_the_sdist(tmp_path):
+    checkout = copy_checkout(tmp_path / "checkout")
+    files = [file for file in (checkout / "tutorial_ops").rglob("*") if file.is_file()]
+    expected = {file.relative_to(checkout).as_posix(): file for file in files}
+    for file in [*material.lessons(), *material.manual()]:
+        expected[f"tutorial_ops/handout/files/{file.relative_to(ROOT).as_posix()}"] = file
+    (checkout / "notebooks" / "Untitled.ipynb").touch()
+
+    with tarfile.open(build("sdist", checkout)) as archive:
+        archive.extractall(tmp_path / "sdist", **SAFELY)
+    (unpacked,) = (tmp_path / "sdist").iterdir()
+    with zipfile.ZipFile(build("wheel", unpacked)) as archive:
+        assert {name for name in archive.namelist() if ".dist-info" not in name} == set(expected)
+        assert all(archive.read(name) == file.read_bytes() for name, file in expected.items())

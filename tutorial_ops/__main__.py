@@ -1,13 +1,16 @@
 """`python -m tutorial_ops COMMAND`."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
 from tutorial_ops.bench import command as bench
+from tutorial_ops.handout import doctor, notebooks
+from tutorial_ops.handout.material import Problem
 
 # Each is a module with a docstring, `add_arguments(parser)` and `run(options, parser) -> status`.
-COMMANDS = {"bench": bench}
+COMMANDS = {"notebooks": notebooks, "doctor": doctor, "bench": bench}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,8 +21,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         summary = command.__doc__
         command.add_arguments(subparsers.add_parser(name, help=summary, description=summary))
     options = parser.parse_args(arguments)
-    return COMMANDS[options.command].run(options, subparsers.choices[options.command])
+    try:
+        return COMMANDS[options.command].run(options, subparsers.choices[options.command])
+    except Problem as problem:
+        print(problem, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nInterrupted. What was finished is kept.", file=sys.stderr)
+        return 130
 
 
 if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may not fit the terminal
     sys.exit(main())

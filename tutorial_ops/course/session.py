@@ -2,9 +2,11 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import warnings
 
 import torch
@@ -32,6 +34,30 @@ def current_device() -> torch.device:
     return _device or _best_device()
 
 
+def torch_too_old() -> str | None:
+    # torch's version compares as a version, not as a string.
+    if torch.__version__ < "2.11.0.dev0":
+        return f"The course needs torch 2.11 or later, and this is {torch.__version__}."
+    return None
+
+
+def inductor_obstacle() -> str | None:
+    """Why torch.compile cannot build C++ here. It leaves some paths unquoted in its commands."""
+    try:
+        remedies = {tempfile.gettempdir(): "Set TMPDIR to a folder"}
+    except OSError:
+        return "torch.compile needs a temporary folder, and none can be written. Set TMPDIR to one."
+    if torch.__version__ < "2.16.0.dev0":
+        remedies[os.path.dirname(torch.__file__)] = "Use torch 2.16 or later, or an environment"
+    for path, remedy in remedies.items():
+        if re.search(r"""[\s'"]""", path):
+            return (
+                "torch.compile cannot build C++ for CPU tensors, as lesson 07 asks it to, because "
+                f"of the space or quotation mark in {path}. {remedy} whose path has neither."
+            )
+    return None
+
+
 def _obtain_ninja_on_colab() -> None:
     """Colab has all that the package needs except ninja, so its torch is never touched."""
     if "google.colab" not in sys.modules:
@@ -57,11 +83,8 @@ def setup(*, kernels: bool = False, triton: bool = False) -> torch.device:
     Triton works on the GPU, that sets TRITON_INTERPRET=1 and the lesson gets the CPU.
     """
     global _device
-    # torch's version compares as a version, not as a string.
-    if torch.__version__ < "2.11.0.dev0":
-        raise RuntimeError(
-            f"The course needs torch 2.11 or later, and this is {torch.__version__}."
-        )
+    if problem := torch_too_old():
+        raise RuntimeError(problem)
     _obtain_ninja_on_colab()
     device = _best_device()
     if kernels and device.type == "cuda" and (remedy := missing_nvcc()):
@@ -75,6 +98,8 @@ def setup(*, kernels: bool = False, triton: bool = False) -> torch.device:
     note(f"torch {torch.__version__}, device {device}{card}")
     if remedy := missing_compiler():
         note(f"Lessons from 05 on will not run yet. {remedy}")
+    if obstacle := inductor_obstacle():
+        note(obstacle)
     torch.manual_seed(0)
     _device = device
     print("Ready.")

@@ -54,7 +54,7 @@ def _refusal(device: torch.device) -> str | None:
     return None if outcome.ending == "returned" else outcome.error.partition("\n")[0]
 
 
-def _reason_to_interpret(device: torch.device) -> str | None:
+def reason_to_interpret(device: torch.device) -> str | None:
     if device.type != "cuda":
         return "The lesson is not on a GPU"
     if interpreting() or _imported_as_interpreter():
@@ -69,7 +69,7 @@ def settle_triton(device: torch.device) -> torch.device:
     if remedy := missing_triton():
         note(remedy)
         return device
-    reason = _reason_to_interpret(device)
+    reason = reason_to_interpret(device)
     if reason is None:
         note("Triton compiles its kernels for the GPU.")
         return device

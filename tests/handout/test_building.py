@@ -1,0 +1,96 @@
+"""`doctor --build`. test_installed.py shows that a lesson then builds nothing more."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tools.lessons import LESSONS, code_cells, read
+from tutorial_ops.course.exercise import all_exercises
+from tutorial_ops.handout import building, machine
+from tutorial_ops.handout.building import Step
+
+HERE = machine.Machine({"cache": machine.Fact("the cache")}, on_gpu=False)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUTORIAL_OPS_CACHE", str(tmp_path / "a cäche"))
+    monkeypatch.setattr(machine, "_triton", lambda device: machine.Fact("3.7.1"))
+    return tmp_path / "a cäche"
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Those that were taken. None is really run."""
+    taken = []
+    monkeypatch.setattr(building, "_run", lambda step: taken.append(step) or [])
+    return taken
+
+
+def test_it_runs_every_cell_every_solution_and_every_operator(command, steps):
+    assert command("doctor", "--build")[0] == 0
+    lessons, operators = steps[: len(LESSONS)], steps[len(LESSONS) :]
+    for path, step in zip(LESSONS, lessons, strict=True):
+        cells = [code for label, code in step.cells if label.startswith("cell")]
+        assert cells == [cell.source for cell in code_cells(read(path))]
+    everything = "\n".join(code for step in lessons for _, code in step.cells)
+    assert all(exercise.solution in everything for exercise in all_exercises().values())
+    assert {step.name: len({label for label, _ in step.cells}) for step in operators} == {
+        **dict.fromkeys(["gelu", "layer_norm", "layer_norm_2d", "fused_mlp"], 2),
+        "attention": 1,
+    }
+
+
+def test_some_can_be_chosen(command, steps):
+    command("doctor", "--build", "8", "gelu", "08", "05_cuda_load_inline")
+    assert [step.name for step in steps] == ["08_cuda_reductions", "gelu", "05_cuda_load_inline"]
+    status, printed = command("doctor", "--build", "99")
+    assert status == 2
+    assert "no '99'. Choose among 00, 01" in printed
+
+
+def test_what_cannot_run_is_skipped_and_counts_as_a_failure(command, steps, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    status, printed = command("doctor", "--build", "04", "05", "gelu")
+    assert (status, [step.name for step in steps]) == (1, ["04_fp16_stability"])
+    assert printed.count("skipped: see compiler") == 2
+
+
+def test_a_failure_or_a_crash_is_named_and_the_other_steps_go_on(capsys):
+    steps = [
+        Step("raising", [("cell 1", "x = 0"), ("cell 2", "1 / x"), ("cell 3", "y")]),
+        Step("crashing", [("cell 1", "import os"), ("cell 2", "os.kill(os.getpid(), 9)")]),
+        Step("sound", [("cell 1", "x = 'é'"), ("cell 2", "assert x == 'é'")]),
+    ]
+    assert not building.build(steps, HERE)
+    printed = capsys.readouterr().out
+    assert "cell 2: ZeroDivisionError: division by zero\n      1 more failed" in printed
+    assert "cell 2: Python was killed by signal 9" in printed
+    assert printed.endswith("Not fully built: raising, crashing.\n")
+
+
+def test_a_step_that_hangs_is_stopped(monkeypatch, capsys):
+    monkeypatch.setattr(building, "SECONDS_PER_STEP", 0.1)
+    assert not building.build(
+        [Step("hanging", [("cell 1", "import signal; signal.pause()")])], HERE
+    )
+    assert "stopped after 0.1 s" in capsys.readouterr().out
+
+
+def test_a_relative_cache_still_means_the_same_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TUTORIAL_OPS_CACHE", "near by")
+    cell = "import os; os.mkdir(os.environ['TUTORIAL_OPS_CACHE'])"
+    assert building.build([Step("making", [("cell 1", cell)])], HERE)
+    assert (tmp_path / "near by").is_dir()
+
+
+def test_a_real_lesson_leaves_the_learners_progress_alone(command, tmp_path, monkeypatch):
+    progress = json.dumps({"version": 1, "solved": {}})
+    monkeypatch.setenv("TUTORIAL_OPS_PROGRESS", str(tmp_path / "progress.json"))
+    Path(os.environ["TUTORIAL_OPS_PROGRESS"]).write_text(progress)
+    status, printed = command("doctor", "--build", "00")
+    assert status == 0, printed
+    assert (tmp_path / "progress.json").read_text() == progress

@@ -1,0 +1,1 @@
+"""Get the course onto a machine: the commands `notebooks` and `doctor`."""

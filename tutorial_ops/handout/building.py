@@ -1,0 +1,154 @@
+"""Fill the build cache by running what a class will run, so that no list of builds can go stale."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..operators.catalogue import OPERATORS
+from ..toolchain.cache import cache_directory
+from . import material
+from .machine import Machine
+from .material import Problem
+from .outlook import Outlook
+
+SECONDS_PER_STEP = 1800
+
+# A call of each operator. `x(...)` draws a tensor of that shape.
+CALLS = {
+    "gelu": ["x(5, 64), 'none'", "x(5, 64), 'tanh'"],
+    "layer_norm": ["x(5, 64), (64,), x(64), x(64)"],
+    "layer_norm_2d": ["x(2, 8, 5, 5), x(8), x(8)"],
+    "fused_mlp": [
+        f"x(5, 8), x(16, 8), x(16), x(8, 16), x(8), {activation!r}"
+        for activation in ("relu", "gelu", "gelu_tanh")
+    ],
+    "attention": ["x(1, 2, 5, 64), x(1, 2, 5, 64), x(1, 2, 5, 64)"],
+}
+
+_OPERATOR_CELL = """\
+import torch, tutorial_ops as ops
+x = lambda *shape: torch.randn(shape, device={device!r}, requires_grad=True)
+ops.{name}({arguments}, backend={backend!r}).sum().backward()
+"""
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    cells: Sequence[tuple[str, str]]  # (what to call it if it fails, its code)
+    obstacles: Sequence[str] = ()
+
+
+def lesson_step(lesson: Path, outlook: Outlook) -> Step:
+    """Every cell as Run All meets it, and before each exercise, its solution and its check."""
+    notebook = material.read(lesson)
+    solutions = {
+        id(stub): (
+            f"the solution of {exercise.name}",
+            f"{exercise.solution}\n_result = {material.source(check)}\n"
+            "assert _result.passed, _result.message",
+        )
+        for exercise, stub, check in material.exercises(notebook)
+    }
+    cells = []
+    for number, cell in enumerate(material.code_cells(notebook), 1):
+        if id(cell) in solutions:  # first, so that later cells see the stub, as a learner's do
+            cells.append(solutions[id(cell)])
+        cells.append((f"cell {number}", material.source(cell)))
+    return Step(lesson.stem, cells, outlook.needs)
+
+
+def operator_step(name: str, here: Machine) -> Step:
+    """Forward and backward in float32, through `cpp` and `cuda`."""
+    devices = {"cpp": "cpu", "cuda": "cuda" if here.on_gpu and not here.lacks("nvcc") else "cpu"}
+    cells = [
+        (
+            f"backend {backend!r}",
+            _OPERATOR_CELL.format(name=name, arguments=arguments, backend=backend, device=device),
+        )
+        for backend, device in devices.items()
+        if backend in OPERATORS[name].backends
+        for arguments in CALLS[name]
+    ]
+    return Step(name, cells, [need for need in ("torch", "compiler") if here.lacks(need)])
+
+
+def build(steps: Sequence[Step], here: Machine) -> bool:
+    """Take every step, whatever becomes of the others. Return whether all of them worked."""
+    cache = here.facts["cache"]
+    if cache.gap:
+        raise Problem(f"Nothing was built. {cache.gap}")
+    print(f"Building into {cache.found}. With nothing compiled yet, a step can take minutes.")
+    failed = []
+    for step in steps:
+        print(f"  {step.name:<26}", end="", flush=True)
+        if step.obstacles:
+            print(f"skipped: see {', '.join(step.obstacles)}")
+            failed.append(step.name)
+            continue
+        start, before = time.monotonic(), _entries()
+        failures = _run(step)
+        seconds, new = time.monotonic() - start, len(_entries() - before)
+        print(f"{'FAILED' if failures else 'done'} in {seconds:.0f} s, {new} built")
+        if failures:
+            failed.append(step.name)
+            # Later failures mostly follow from the first.
+            more = [f"{len(failures) - 1} more failed after it."] * (len(failures) > 1)
+            print(textwrap.indent("\n".join([failures[0], *more]), " " * 6))
+    print(f"Not fully built: {', '.join(failed)}." if failed else "All built.")
+    return not failed
+
+
+def _entries() -> set[Path]:
+    return set(cache_directory().glob("*/manifest.json"))
+
+
+def _run(step: Step) -> list[str]:
+    """Run the cells in a new interpreter, as a lesson has its own kernel. Return what failed."""
+    worker = Path(__file__).with_name("build_worker.py")
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            job, log = Path(folder, "job.json"), Path(folder, "log")
+            job.write_text(json.dumps([[*map(os.path.abspath, sys.path)], step.cells]))
+            log.touch()
+            settings = {
+                "TUTORIAL_OPS_CACHE": str(cache_directory().absolute()),
+                "TUTORIAL_OPS_PROGRESS": str(Path(folder, "progress.json")),
+                "MPLBACKEND": "agg",
+            }
+            ending = _wait(
+                [sys.executable, "-P", str(worker), str(job), str(log)], folder, settings
+            )
+            events = [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+    except OSError as error:
+        return [f"It needs a temporary folder ({error.strerror}). TMPDIR names another."]
+    failures = [f"{label}: {error}" for label, error in events if error]
+    if ending:
+        failures.append(f"{events[-1][0] if events else 'starting'}: {ending}")
+    return failures
+
+
+def _wait(command: Sequence[str], folder: str, settings: dict[str, str]) -> str | None:
+    """Run `command`, and say how it ended unless that was well."""
+    try:
+        status = subprocess.run(
+            command,
+            cwd=folder,
+            env={**os.environ, **settings},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=SECONDS_PER_STEP,
+        ).returncode
+    except subprocess.TimeoutExpired:
+        return f"It was stopped after {SECONDS_PER_STEP} s."
+    if status < 0:
+        return f"Python was killed by signal {-status}."
+    return f"Python ended with status {status}." if status else None
