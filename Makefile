@@ -6,6 +6,7 @@
 # make test-gpu    the operator tests and the lessons on a real GPU, and compute-sanitizer
 # make notebooks   execute the lessons and store their outputs (or only LESSONS=notebooks/...)
 # make site        the static site and the slides, in build/site (make slides: only those)
+# make colab       set the public address and the Colab badges: REPOSITORY=https://github.com/...
 #
 # Each first creates .venv if it is missing. With PYTHON=... it uses that interpreter as it is.
 
@@ -17,6 +18,7 @@ JOBS ?= 2
 .PHONY: lab test test-all test-gpu lint notebooks needs-lab needs-test
 .PHONY: site slides needs-site needs-browser needs-browser-tests
 .PHONY: test-fast test-matrix
+.PHONY: colab
 .DEFAULT_GOAL := lab
 
 ifdef PYTHON
@@ -77,6 +79,10 @@ slides: needs-site
 needs-browser-tests: needs-site needs-browser
 	@"$(PYTHON)" -m tools.site.assets chromium
 	@"$(PYTHON)" -m tools.site.assets
+
+colab: needs-test
+	$(if $(REPOSITORY),,$(error Give REPOSITORY=https://github.com/OWNER/NAME, or REPOSITORY=none))
+	@"$(PYTHON)" -m tools.colab "$(REPOSITORY)" $(if $(BRANCH),--branch "$(BRANCH)")
 
 lint: needs-test
 	"$(PYTHON)" -m ruff check .

@@ -9,7 +9,8 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from .lessons import LESSONS, code_cells, execute, first_cell, read, tags
+from .colab import configured, point_lesson
+from .lessons import LESSONS, code_cells, execute, read, tags
 
 _METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -31,8 +32,7 @@ def _tidy(notebook: NotebookNode) -> None:
 def store(path: Path) -> None:
     """A lesson that fails is left as it was."""
     notebook = read(path)
-    setup = code_cells(notebook)[0]
-    setup.source = first_cell(setup.source)
+    point_lesson(notebook, path.name, configured())
     with tempfile.TemporaryDirectory() as folder:
         execute(notebook, {"TUTORIAL_OPS_PROGRESS": os.path.join(folder, "progress.json")})
     _tidy(notebook)

@@ -1,15 +1,14 @@
-"""The set-up cell, in an interpreter that has torch and neither this package nor ninja."""
+"""The set-up cell, in an IPython that has torch and neither this package nor ninja."""
 
-import io
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from tests.support.checkouts import borrow_packages, commit
 from tools.lessons import ROOT, first_cell
 
 COLAB_FILES = """\
@@ -19,55 +18,79 @@ def upload():
     return {path.name: path.read_bytes() for path in pathlib.Path("../uploads").glob("*")}
 """
 
-# Records what it is asked to install, and makes that importable.
+# Records what it is asked to install and, unless it is offline, makes that importable.
 PIP = """\
 import pathlib, sys
 here = pathlib.Path(__file__).parent
 with open(here / "pip.log", "a") as log:
     print(*sys.argv[1:], file=log)
+if (here / "offline").exists():
+    sys.exit("no network")
 (here / (sys.argv[-1] + ".py")).touch()
+"""
+ONLY_NINJA = "install --quiet --no-deps ninja"
+
+# One sitting, with no restart. As in a notebook, a cell that fails does not stop the next.
+KERNEL = """\
+import sys
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in sys.argv[1:]:
+    result = shell.run_cell(cell)
+    if error := result.error_before_exec or result.error_in_exec:
+        print(f"raised {error!r}", file=sys.stderr)
+"""
+REPORT = "import tutorial_ops; print('from', tutorial_ops.__file__)"
+BUILD = """\
+import ctypes, tutorial_ops as ops
+source = 'extern "C" int answer() { return 6 * 7; }'
+library = ops.load_inline("answer", source, is_python_module=False, no_implicit_headers=True)
+print("built, and it gives", ctypes.CDLL(library).answer())
 """
 
 
 class Machine:
     def __init__(self, root):
-        self.root, self.packages, self.content = root, root / "packages", root / "content"
-        for folder in (self.packages, self.content, root / "bin", root / "uploads"):
+        self.root, self.content = root, root / "content"
+        for folder in (self.content, root / "bin", root / "uploads"):
             folder.mkdir()
-        absent = ("tutorial_ops", "__editable__", "ninja", "google", "pip")
-        for folder in (Path(entry) for entry in sys.path if entry.endswith("-packages")):
-            for package in folder.glob("*"):
-                link = self.packages / package.name
-                if not package.name.startswith(absent) and not link.exists():
-                    link.symlink_to(package)
-        (root / "bin" / "git").symlink_to(shutil.which("git"))
+        self.packages = borrow_packages(root / "packages", without=("ninja", "google", "pip"))
+        for program in filter(shutil.which, ("git", "c++", "as", "ld")):
+            (root / "bin" / program).symlink_to(shutil.which(program))
         (self.packages / "pip.py").write_text(PIP)
         (colab := self.packages / "google" / "colab").mkdir(parents=True)
         (colab / "__init__.py").touch()
         (colab / "files.py").write_text(COLAB_FILES)
 
-    def run(self, *, colab=False, repository="", cwd=None, times=1):
-        cell = first_cell("device = setup()", repository) + "\n"
-        report = "import tutorial_ops; print('from', tutorial_ops.__file__)"
-        return subprocess.run(
-            [sys.executable, "-S", "-c", "import google.colab\n" * colab + cell * times + report],
+    def run(self, *cells, colab=True, cwd=None):
+        """What a new kernel prints, and the exception of each cell that raises one."""
+        settings = {
+            "PYTHONPATH": self.packages,
+            "PATH": self.root / "bin",
+            "IPYTHONDIR": self.root / "ipython",
+            "TUTORIAL_OPS_CACHE": self.root / "cache",
+        }
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", KERNEL, *["import google.colab"] * colab, *cells],
             cwd=cwd or self.content,
-            env={**os.environ, "PYTHONPATH": str(self.packages), "PATH": str(self.root / "bin")},
+            env=os.environ | settings,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
         )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout, [line for line in done.stderr.splitlines() if line.startswith("raised")]
 
     def pip_calls(self):
         log = self.packages / "pip.log"
         return log.read_text().splitlines() if log.exists() else []
 
-    def upload_zip(self, prefix):
-        data = io.BytesIO()
-        with zipfile.ZipFile(data, "w") as archive:
+    def zip_of_the_course(self, prefix=""):
+        with zipfile.ZipFile(path := self.root / "course (1).zip", "w") as archive:
             for file in (ROOT / "tutorial_ops").rglob("*.*"):
                 if file.suffix != ".pyc":
                     archive.write(file, prefix + file.relative_to(ROOT).as_posix())
-        (self.root / "uploads" / "course (1).zip").write_bytes(data.getvalue())
+        return path
 
 
 @pytest.fixture
@@ -76,60 +99,78 @@ def machine(tmp_path):
     return Machine(root)
 
 
+def cell(repository=""):
+    return first_cell("device = setup()", repository)
+
+
 def copy_package(folder):
     ignore = shutil.ignore_patterns("__pycache__")
     return shutil.copytree(ROOT / "tutorial_ops", folder / "tutorial_ops", ignore=ignore)
 
 
-def assert_ready(done, folder):
-    assert done.returncode == 0, done.stderr
-    assert "Ready." in done.stdout
-    assert f"from {folder}" in done.stdout
+def assert_ready(sitting, folder, times=1):
+    printed, errors = sitting
+    assert errors == [], printed
+    assert printed.count("Ready.\n") == times
+    assert f"from {folder}" in printed
+    return printed
 
 
 def test_in_a_clone(machine):
-    assert_ready(machine.run(cwd=ROOT / "notebooks"), ROOT / "tutorial_ops")
+    sitting = machine.run(cell(), REPORT, colab=False, cwd=ROOT / "notebooks")
+    assert_ready(sitting, ROOT / "tutorial_ops")
     assert machine.pip_calls() == []
 
 
 def test_with_the_package_installed(machine):
     installed = copy_package(machine.packages)
-    assert_ready(machine.run(), installed)
+    assert_ready(machine.run(cell(), REPORT, colab=False), installed)
 
 
 def test_without_the_package_it_says_what_to_do(machine):
-    assert "run `make lab`" in machine.run().stderr.splitlines()[-1]
+    _, (error,) = machine.run(cell(), colab=False)
+    assert "run `make lab`" in error
 
 
 @pytest.mark.parametrize("prefix", ["", "tutorial_ops/", "tutorial_ops-main/"])
 def test_on_colab_it_asks_once_for_a_zip_and_installs_only_ninja(machine, prefix):
-    machine.upload_zip(prefix)
-    first = machine.run(colab=True, times=2)
-    assert_ready(first, machine.content)
-    assert first.stdout.count("asked for an upload") == 1
-    after_restart = machine.run(colab=True)
-    assert_ready(after_restart, machine.content)
-    assert "asked for an upload" not in after_restart.stdout
-    assert machine.pip_calls() == ["install --quiet --no-deps ninja"]
+    shutil.move(machine.zip_of_the_course(prefix), machine.root / "uploads")
+    printed = assert_ready(machine.run(cell(), cell(), REPORT), machine.content, times=2)
+    assert printed.count("asked for an upload") == 1
+    after_restart = assert_ready(machine.run(cell(), REPORT), machine.content)
+    assert "asked for an upload" not in after_restart
+    assert machine.pip_calls() == [ONLY_NINJA]
 
 
-def test_on_colab_a_wrong_upload_can_be_made_good(machine):
+def test_on_colab_a_wrong_upload_can_be_made_good_without_a_restart(machine):
     (machine.root / "uploads" / "lesson.ipynb").write_text("{}")
-    assert "a zip of the whole repository" in machine.run(colab=True).stderr.splitlines()[-1]
-    machine.upload_zip("")
-    assert_ready(machine.run(colab=True), machine.content)
+    upload = f"import shutil; shutil.move({str(machine.zip_of_the_course())!r}, '../uploads')"
+    printed, (error, *later) = machine.run(cell(), upload, cell(), REPORT)
+    assert "a zip of the whole repository" in error
+    assert_ready((printed, later), machine.content)
 
 
-def test_on_colab_it_clones_the_repository_once_that_is_set(machine):
-    origin = copy_package(machine.root / "origin").parent
-    git = ["git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "course"]):
-        subprocess.run([*git, *command], check=True, capture_output=True)
-    done = machine.run(colab=True, repository=origin.as_uri())
-    assert_ready(done, machine.content)
-    assert "asked for an upload" not in done.stdout
+def test_on_colab_it_clones_once_and_keeps_the_torch_that_is_running(machine):
+    address = commit(copy_package(machine.root / "origin").parent)
+    before, after = "import torch as running", "import torch; assert torch is running"
+    sitting = machine.run(before, cell(address), cell(address), after, REPORT)
+    assert "asked for an upload" not in assert_ready(sitting, machine.content, times=2)
+    assert len(list(machine.content.iterdir())) == 1
+    assert machine.pip_calls() == [ONLY_NINJA]
+
+
+def test_on_colab_a_failed_clone_can_be_tried_again_and_builds_need_no_ninja(machine):
+    (machine.packages / "offline").touch()
+    commit(copy_package(machine.root / "unreachable").parent)
+    address = (machine.root / "origin").as_uri()
+    reconnect = "import os; os.rename('../unreachable', '../origin')"
+    printed, (error, *later) = machine.run(cell(address), reconnect, cell(address), REPORT, BUILD)
+    assert f"it needs {address}" in error
+    assert_ready((printed, later), machine.content)
+    assert "That failed. The lessons run without it." in printed
+    assert "built, and it gives 42" in printed
 
 
 def test_on_colab_a_clone_named_like_the_package_does_not_hide_it(machine):
     package = copy_package(machine.content / "tutorial_ops")
-    assert_ready(machine.run(colab=True), package)
+    assert_ready(machine.run(cell(), REPORT), package)
