@@ -99,7 +99,7 @@ test: lint
 # and two lessons run. With lint and nothing cached, this has to fit two minutes on two cores.
 FAST_TESTS := $(addprefix tests/operators/test_,contract.py autograd.py backends.py errors.py modules.py) \
   tests/course/test_check.py tests/course/test_trial.py tests/emulator/test_translation.py \
-  $(addprefix tests/test_,package.py readme.py matrix.py workflows.py) \
+  $(addprefix tests/test_,package.py readme.py instructors.py matrix.py workflows.py) \
   tests/lessons/test_form.py tests/site/test_sources.py \
   notebooks/00_start_here.ipynb notebooks/01_composing_ops.ipynb
 

@@ -1,0 +1,70 @@
+"""The instructors' pages follow the exercises and the lessons, and their minutes add up."""
+
+import itertools
+import re
+
+import pytest
+
+from tests.lessons.answers import answers_to
+from tools.lessons import LESSONS, ROOT, read
+from tutorial_ops.course.exercise import all_exercises
+
+MINUTES = {
+    "Two hours": 120,
+    "Half a day": 240,
+    "Two days: the first": 480,
+    "Two days: the second": 480,
+}
+
+
+def tables(page):
+    """The rows of the table under each heading of the third level, as lists of cells."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    found = []
+    for heading, body in re.findall(
+        r"^### ([^\n]+)\n(.*?)(?=^#|\Z)", text, re.MULTILINE | re.DOTALL
+    ):
+        rows = re.findall(r"^\|(.*)\|$", body, re.MULTILINE)[2:]
+        found.append((heading, [[cell.strip() for cell in row.split("|")] for row in rows]))
+    return found
+
+
+def names_in(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+PLANS = dict(tables("instructors.md"))
+MISTAKES = [(names_in(heading)[0], rows) for heading, rows in tables("wrong-answers.md")]
+
+
+def test_every_exercise_has_its_wrong_answers_in_the_order_of_the_course():
+    assert [name for name, _ in MISTAKES] == list(all_exercises())
+
+
+def test_the_quoted_words_are_those_that_a_tested_wrong_answer_gets():
+    for name, rows in MISTAKES:
+        tested = [answer.says for answer in answers_to(all_exercises()[name])[0]]
+        assert len({quoted for quoted, _, _ in rows}) == len(rows) >= 2, name
+        for quoted, answer, advice in rows:
+            assert quoted[1:-1] and any(quoted[1:-1] in says for says in tested), (name, quoted)
+            assert answer and advice, (name, quoted)
+
+
+def test_each_part_starts_when_the_last_ends_and_each_plan_has_its_length():
+    assert list(PLANS) == list(MINUTES)
+    for plan, (*parts, end) in PLANS.items():
+        times = list(itertools.accumulate((int(part[1]) for part in parts), initial=0))
+        assert [row[0] for row in (*parts, end)] == [f"{t // 60}:{t % 60:02}" for t in times], plan
+        assert times[-1] == int(end[1].strip("*")) == MINUTES[plan], plan
+
+
+@pytest.mark.parametrize("plan", MINUTES)
+def test_each_part_has_an_aim_and_names_sections_and_exercises_of_its_own_lesson(plan):
+    for _, _, part, aim, exercises in PLANS[plan][:-1]:
+        assert aim or part in ("Break", "Lunch"), part
+        lessons = [path for path in LESSONS if path.name in part]
+        for name in names_in(exercises):
+            assert all_exercises()[name].lesson in [path.name[:2] for path in lessons], name
+        for section in re.findall(r'"(.+?)"', part):
+            text = "\n".join(cell.source for cell in read(lessons[0]).cells)
+            assert section in re.findall(r"^#+ (.+)$", text, re.MULTILINE), part
