@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
@@ -72,6 +73,19 @@ def imported_layers(file):
 def test_imports_run_one_way(layer):
     for file in (PACKAGE / layer).rglob("*.py"):
         assert set(imported_layers(file)) <= MAY_IMPORT[layer] | {layer}, file
+
+
+def test_the_picture_of_the_architecture_has_each_layer_and_each_import_that_skips_none():
+    def below(layer):
+        return {far for near in MAY_IMPORT[layer] for far in (near, *below(near))}
+
+    arrows = {
+        f"{layer}-{lower}"
+        for layer, lowers in MAY_IMPORT.items()
+        for lower in lowers.difference(*map(below, lowers))
+    }
+    drawn = re.findall(r'<(?:g|path) id="(.+?)"', (ROOT / "docs/architecture.svg").read_text())
+    assert set(drawn) == {*MAY_IMPORT, *arrows, "notebooks", "notebooks-course"}
 
 
 def test_cpp_and_cuda_files_are_formatted():
