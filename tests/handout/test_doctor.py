@@ -218,7 +218,9 @@ def test_a_space_in_torchs_own_path_stops_only_an_older_torch(monkeypatch, versi
 
 def test_with_a_nearly_full_disk_nothing_is_built(doctor, command, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5 * 2**20))
-    assert "only 5 MB free" in doctor().facts["cache"]
+    report = doctor()
+    assert "only 5 MB free" in report.facts["cache"]
+    assert report.lessons["06"] == "on the CPU; only in part: see scratch"
     status, printed = command("doctor", "--build", "gelu")
     assert status == 1
     assert "Nothing was built." in printed

@@ -40,6 +40,7 @@ def outlook(lesson: Path, machine: Machine) -> Outlook:
     wants = {
         "Python.h": uses_inductor,
         "torch.compile": uses_inductor,
+        "scratch": bool(re.search(r"(run_in_child|torchrun|torch\.compile|triton_ptx)\(", code)),
         "Triton": has_triton and not all_triton,
         "transformers": "distilgpt2(" in code,
     }
