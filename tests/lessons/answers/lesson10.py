@@ -10,8 +10,19 @@ BACKWARD_FAKE = "    gradient.register_fake(lambda grad, x, bias: x.new_empty(x.
 AUTOGRAD = "    bias_gelu.register_autograd(backward, setup_context=setup_context)\n"
 DOTS = "row_dots(a.flatten(0, 1), b.flatten(0, 1))"
 EXPANDED = "t.expand(info.batch_size, *t.shape) if dim is None else "
+FOLD = "say where its batch is. In `in_dims`, 0 is a place"
+MOVE = "where it is in each argument. Move it, and keep the other dimensions in their order"
 TANGENT = "forward_ad.unpack_dual(x).tangent is not None"
 ROUTES = "operator(x) if torch.compiler.is_compiling() else Gelu.apply(x)"
+
+SUMS_INSIDE = {
+    """-> Tensor:
+        return launch("gelu_backward", grad, x + bias)""": """-> tuple[Tensor, Tensor]:
+        grad_z = launch("gelu_backward", grad, x + bias)
+        return grad_z, grad_z.sum_to_size(bias.shape)""",
+    GRADIENT: "return gradient(grad, x, bias)",
+    "grad, x, bias: x.new_empty(x.shape)": "grad, x, b: (x.new_empty(x.shape), b.clone())",
+}
 
 JVP_METHOD = {
     TANGENT: f"torch.compiler.is_compiling() and {TANGENT}",
@@ -30,6 +41,7 @@ WRONG = {
         Answer("everything", {BOTH: '"unknown"'}, "`x` is only read"),
         Answer("int", {"rate: float": "rate: int"}, "only whole numbers"),
         Answer("tensor", {"rate: float": "rate: Tensor"}, "as a Python number"),
+        Answer("a union", {"rate: float": "rate: float | int"}, "one plain type"),
         Answer("own name", {"(name, ": '("mine::track", '}, "Pass `name`"),
         Answer("rebinds", {"steps += 1": "steps = steps + 1"}, "Leave the body"),
     ],
@@ -54,6 +66,8 @@ WRONG = {
         Answer("no autograd", {AUTOGRAD: ""}, "no backward yet"),
         Answer("empty_like", {"x.new_empty(x.shape)": "torch.empty_like(x)"}, "the strides"),
         Answer("no bias", {"grad, x + bias": "grad, x"}, "slope at `x`"),
+        Answer("sums the rows", {"sum_to_size(bias.shape)": "sum(0)"}, "no rows to add up"),
+        Answer("sums inside", SUMS_INSIDE, "one tensor twice"),
         Answer("mean", {"sum_to_size(bias.shape)": "view(-1, len(bias)).mean(0)"}, "a mean"),
         Answer(
             "built in",
@@ -67,8 +81,10 @@ WRONG = {
         ),
     ],
     "library-vmap": [
-        Answer("as for GELU", {DOTS: "row_dots(a, b)"}, "Fold the batch"),
-        Answer("assumes 0", {"t.movedim(dim, 0)": "t"}, "need not come first"),
+        Answer("as for GELU", {DOTS: "row_dots(a, b)"}, FOLD),
+        Answer("assumes 0", {"t.movedim(dim, 0)": "t"}, MOVE),
+        Answer("takes 0 for None", {"dim is None": "not dim"}, FOLD),
+        Answer("transposes", {"movedim(": "transpose("}, MOVE),
         Answer("no None", {EXPANDED: ""}, "every sample shares"),
         Answer("passes the place on", {":2]), 0": ":2]), in_dims[0]"}, "comes out transposed"),
         Answer("loops", {DOTS: "torch.stack([*map(row_dots, a, b)])"}, "3 times"),

@@ -53,7 +53,15 @@ def _two_steps(track: Operator, x: Tensor, start: Tensor) -> tuple[Tensor, Tenso
 
 
 def verify(answer: Any, trial: Trial) -> None:
-    track = define(answer, trial)
+    try:
+        track = define(answer, trial)
+    except ValueError as error:
+        # PyTorch goes on to list every type that it takes. A gap left as `...` is no mistake.
+        if "rate has unsupported type" not in str(error) or "Ellipsis" in str(error):
+            raise
+        raise Wrong(
+            "A schema cannot express that annotation. Give `rate` one plain type."
+        ) from None
     _require_schema(track._schema)
     x, start = constant(trial, 7, 5), constant(trial, 5)
     expected = start.lerp(x.mean(0), 0.25).lerp(2 * x.mean(0), 0.5)

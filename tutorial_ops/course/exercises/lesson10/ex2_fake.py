@@ -78,7 +78,7 @@ EXERCISE = Exercise(
     hints=(
         "For each of the two results, read its shape, dtype, device and strides off the real "
         "kernel. What happens to a row of 11 numbers in groups of 4?",
-        "`x.new_empty(rows, n)` is dense, and has the dtype and device of `x` unless you pass "
+        "`x.new_empty(rows, n)` is contiguous, with the dtype and device of `x` unless you pass "
         "others. `(n + group - 1) // group` rounds up without an `if`.",
         "`len(x)` has to return a real `int`. Take both sizes from `x.shape`.",
     ),

@@ -121,6 +121,24 @@ def _require_traceable_backward(operator: Operator, x: Tensor, bias: Tensor) -> 
         )
 
 
+def _require_one_dimension(operator: Operator, x: Tensor, bias: Tensor) -> None:
+    """Names the two faults that show only when `x` has the shape of `bias`."""
+    try:
+        torch.autograd.grad(operator(x, bias).sum(), (x, bias))
+    except RuntimeError as error:
+        if "index 1 - got []" in str(error):
+            raise Wrong(
+                "When `x` is a vector there are no rows to add up, and your sum leaves one number "
+                "for the whole bias. `sum_to_size(bias.shape)` serves every shape."
+            ) from None
+        if "may not alias" in str(error):
+            raise Wrong(
+                "When `x` is a vector its gradient is also the bias's, and an operator may not "
+                "return one tensor twice. Take the sum in `backward`, outside the operator."
+            ) from None
+        raise
+
+
 def verify(answer: Any, trial: Trial) -> None:
     operator = define(answer, trial)
     x, bias = trial.randn(7, 5, device="cpu").T, trial.randn(7, device="cpu")
@@ -131,6 +149,8 @@ def verify(answer: Any, trial: Trial) -> None:
         require_true_fake(called, args, "the backward operator")
 
     suspects = {"Backward takes GELU's slope at `x`. Forward took GELU of `x + bias`.": _slope_at_x}
+    trial.trying("an `x` of shape (7,)")
+    _require_one_dimension(operator, trial.randn(7, device="cpu"), bias)
     for shape in ((5, 7), (2, 3, 11), (13,)):
         inputs = {"x": trial.randn(*shape, device="cpu")}
         inputs["bias"] = trial.randn(shape[-1], device="cpu")

@@ -34,8 +34,14 @@ SOLUTION = _CELL.format("""\
 
 BATCH, ROWS, N = 3, 5, 7
 
-_FIRST = "Fold the batch into the rows, unfold the result, and say where its batch is."
-_ELSEWHERE = "The batch need not come first: `in_dims` says where it is in each argument."
+_FIRST = (
+    "Fold the batch into the rows, unfold the result, and say where its batch is. In `in_dims`, 0 "
+    "is a place, and only `None` means no batch."
+)
+_ELSEWHERE = (
+    "The batch need not come first: `in_dims` says where it is in each argument. Move it, and "
+    "keep the other dimensions in their order, which `transpose` does not."
+)
 _SHARED = "`None` in `in_dims` marks an argument with no batch, which every sample shares."
 _ADVICE = {
     (0, 0): _FIRST,

@@ -111,7 +111,8 @@ _USES = {
     ),
     "`jvp` of `jvp`": _Use(
         lambda f, x, v: _jvp(lambda x: _jvp(f, x, v), x, v),
-        "PyTorch does not differentiate a Function's `jvp` method in forward mode again.",
+        "PyTorch does not differentiate a Function's `jvp` method in forward mode again. Send a "
+        "tensor with a tangent to PyTorch's own calls, in eager mode too.",
         may_raise=True,
     ),
     "`jvp` of `grad`": _Use(
