@@ -51,7 +51,9 @@ found["branch"] = sanitized(branches_on_a_block)
 found["loop"] = sanitized(breaks)
 _start_quickly()
 found["compiles afterwards"] = _compile(doubled_sum, (x, x, 5, 1), {}, 80).get("ptx")
-sent = run_in_child(lambda: (sanitized(doubled_sum), doubled_sum.do_not_specialize))
+sent = run_in_child(
+    lambda: (sanitized(doubled_sum), doubled_sum.do_not_specialize, sanitized(branches_on_a_block))
+)
 found["sent"] = str(sent.value or sent)
 print(json.dumps(found))
 """
@@ -110,7 +112,7 @@ def test_the_sanitizer_in_a_process_that_compiles(tmp_path):
         "branch": "block-as-condition",
         "loop": "1.0",
         "compiles afterwards": ".target sm_80",
-        "sent": "('30.0', ['n'])",
+        "sent": "('30.0', ['n'], 'block-as-condition",
     }
     for case, words in expected.items():
         assert words in found[case], case

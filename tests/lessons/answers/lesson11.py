@@ -27,6 +27,11 @@ WRONG = {
         Answer("pads with zero", {LOWEST: "0.0"}, "whose exponential is 0"),
         Answer("pads with a low number", {LOWEST: "-1e4"}, "however low"),
         Answer("no other", {f", other={LOWEST}": ""}, "has no `other`"),
+        Answer(
+            "clears only for the sum",
+            {LOWEST: "0.0", "axis=0))\n": "axis=0))\n    e = tl.where(mask, e, 0.0)\n"},
+            "may have won",
+        ),
         Answer("no column stride", {"j * column_stride": "j"}, "neighbours in memory"),
         Answer(
             "strides for y too",
@@ -42,6 +47,7 @@ WRONG = {
             {"row.to(tl.int64) * columns": "row * columns.to(tl.int64)"},
             "equals 1 is compiled in",
         ),
+        Answer("drops the conversion", {"row.to(tl.int64)": "row"}, "wraps round"),
         Answer("no branch", {BRANCH: "factor = limit / norm"}, "is scaled up"),
         Answer("forgets the total", {"squares += x": "squares = x"}, "Only the last block"),
     ],

@@ -8,6 +8,7 @@ Importing this file imports Triton.
 import contextlib
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -108,7 +109,8 @@ def _truth(block: Any) -> bool:
     """The interpreter calls every block true, and relies on that itself. A kernel may not."""
     if block.handle.data.size == 1:
         return bool(block.handle.data.item())
-    if sys._getframe(1).f_globals.get("__name__", "").startswith("triton."):
+    # By file, since the interpreter lends its own `__name__` to globals that have none.
+    if Path(sys._getframe(1).f_code.co_filename).is_relative_to(Path(triton.__file__).parent):
         return True
     raise KernelError("A whole block is used as one True or False.", "block-as-condition")
 

@@ -84,7 +84,10 @@ def verify(answer: Any, trial: Trial) -> None:
         launches,
         advice=ADVICE,
         unwritten="Each program stores the `columns` elements of its own row.",
-        not_finite="Subtract the row's maximum before `tl.exp`, and let no spare lane be that.",
+        not_finite=(
+            "Subtract the row's maximum before `tl.exp`. If you do, a spare lane may have won "
+            "`tl.max`: it has to lose to every number, however low."
+        ),
     )
 
 

@@ -1,3 +1,4 @@
+import inspect
 from typing import Any
 
 import torch
@@ -5,7 +6,7 @@ from torch import Tensor
 
 from ...exercise import Exercise
 from ...kernel_checks import SECONDS
-from ...trial import Trial
+from ...trial import Trial, Wrong
 from .shared import Launch, draw, examine
 
 STUB = """\
@@ -47,6 +48,15 @@ def _launch(x: Tensor, block: int, limit: float) -> Launch:
     return Launch(len(x), {"x": x}, outputs, numbers, lambda x: factors(x).clamp(max=1), suspects)
 
 
+def _require_wide_offset(answer: Any) -> None:
+    """Read off the source, since only a tensor of several gigabytes would show it."""
+    if "int64" not in inspect.getsource(answer.fn):
+        raise Wrong(
+            "Without the conversion, `row * columns` is an int32, and wraps round in a tensor of "
+            "2**31 elements. Keep `tl.int64`, and find another factor to convert."
+        )
+
+
 def verify(answer: Any, trial: Trial) -> None:
     sizes = torch.tensor([[0.1], [3.0], [0.5], [7.0]])
     launches = [
@@ -60,6 +70,7 @@ def verify(answer: Any, trial: Trial) -> None:
         launches,
         unwritten="Every row has a factor, even if it is 1.",
         not_finite="The squares have to be float32 from the start.",
+        also=lambda: _require_wide_offset(answer),
     )
 
 
