@@ -25,7 +25,7 @@ WRONG = {
     "triton-repair-softmax": [
         Answer("unmasked store", {"axis=0), mask=mask)": "axis=0))"}, "keeps them from storing"),
         Answer("pads with zero", {LOWEST: "0.0"}, "whose exponential is 0"),
-        Answer("pads with a low number", {LOWEST: "-1e4"}, "however low"),
+        Answer("pads with a low number", {LOWEST: "-1e4"}, "win the maximum here"),
         Answer("no other", {f", other={LOWEST}": ""}, "has no `other`"),
         Answer(
             "clears only for the sum",
