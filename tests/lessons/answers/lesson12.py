@@ -14,6 +14,10 @@ FAKE = "swiglu.register_fake(lambda gate, up: gate.new_empty(gate.shape))"
 LAUNCH = 'launch("swiglu_forward", (gate, up), 1)[0]'
 
 SHARES_A_BUFFER = {OWN_TANH: "t = scratch(x.shape, like=x)\n        torch.tanh(x, out=t.data)"}
+SCALES_TOO_SOON = {
+    "grad * scale * (1": "grad * (1",
+    "grad_scale = (": "grad = grad * scale\n        grad_scale = (",
+}
 ON_TRITON = {
     "ops.load_kernels(SWIGLU_CUDA)": (
         "dict(swiglu_forward=triton_forward, swiglu_backward=triton_backward)"
@@ -35,11 +39,13 @@ WRONG = {
             "too early", {BETWEEN: "    operator(other)\n    y = operator(x)\n"}, "between the two"
         ),
         Answer("stacked", {BETWEEN: "    y = operator(operator(x))\n"}, "false alarm"),
+        Answer("not unpacked", {"(in_company,)": "in_company"}, "returns a tuple"),
     ],
     "residual-branch": [
         Answer("only the gradient mended", SHARES_A_BUFFER, "belongs to this one call"),
         Answer("only the buffer mended", {"grad * scale *": "grad.mul_(scale) *"}, "An addition"),
         Answer("in place", {OWN_TANH: "t = x.data.tanh_()"}, "`x` was changed in place"),
+        Answer("scales too soon", SCALES_TOO_SOON, "as it came in"),
     ],
     "rank-loss": [
         Answer("own mean", {LOSS: "losses[real].mean()"}, "a rank with few"),
@@ -62,6 +68,7 @@ WRONG = {
     ],
     "swiglu-function": [
         Answer("no product rule", {"(s + silu * (1 - s))": "s"}, "a second term"),
+        Answer("half the product rule", {"(s + silu": "(silu"}, "also gives the term σ"),
         Answer("no up", {"* up * grad": "* grad"}, "`up` is missing"),
         Answer("sigmoid for up", {", silu * grad": ", s * grad"}, "only the sigmoid"),
         Answer("swapped", {GRADIENTS: f"({GRADIENTS})[::-1]"}, "changed places"),
@@ -69,6 +76,7 @@ WRONG = {
     ],
     "swiglu-aten": [
         Answer("the output", {"up, gate), grad": "up, F.silu(gate)), grad"}, "at SiLU's output"),
+        Answer("arguments swapped", {"(grad * up, gate)": "(gate, grad * up)"}, "Exchange the two"),
         Answer(
             "by hand",
             {NATIVE: "grad * up * gate.sigmoid() * (1 + gate * (-gate).sigmoid())"},
@@ -91,6 +99,7 @@ WRONG = {
     ],
     "swiglu-triton": [
         Answer("plain functions", {"@triton.jit\n": ""}, "needs `@triton.jit`"),
+        Answer("plain BLOCK", {"BLOCK: tl.constexpr": "BLOCK"}, "known when the kernel is"),
         Answer("unmasked store", {"* up, mask=i < n)": "* up)"}, "needs a mask"),
         Answer("GLU", {"gate * tl.sigmoid(gate) * up": "tl.sigmoid(gate) * up"}, "the older GLU"),
         Answer("no product rule", {"(s + silu * (1 - s))": "s"}, "a second term"),

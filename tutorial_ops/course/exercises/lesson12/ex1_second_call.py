@@ -64,7 +64,15 @@ def verify(answer: Any, trial: Trial) -> None:
 
     def passes(operator: _Square) -> bool:
         x, other = trial.randn(5, 7), trial.randn(5, 7)
-        verdict = test(operator.apply, x, other, trial.randn(5, 7, requires_grad=False))
+        try:
+            verdict = test(operator.apply, x, other, trial.randn(5, 7, requires_grad=False))
+        except TypeError as error:
+            if "must be Tensor, not tuple" not in str(error):
+                raise
+            raise Wrong(
+                "`torch.autograd.grad` returns a tuple, even for one input. Unpack it, as the line "
+                "with `alone` does."
+            ) from None
         if verdict is ...:
             raise Unfinished("It returns `...`, which marks a gap for you to fill.")
         if not (isinstance(verdict, bool) or (isinstance(verdict, Tensor) and not verdict.dim())):

@@ -43,6 +43,24 @@ def _reference(x: Tensor, scale: Tensor) -> Tensor:
     return x.tanh() * scale
 
 
+class _ScalesFirst(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, scale: Tensor) -> Tensor:
+        ctx.save_for_backward(x.tanh(), scale)
+        return _reference(x, scale)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        t, scale = ctx.saved_tensors
+        grad = grad * scale
+        return grad * (1 - t * t), (grad * t).sum_to_size(scale.shape)
+
+
+SUSPECTS = {
+    "It is taken from `grad` times `scale`, and needs `grad` as it came in.": _ScalesFirst.apply
+}
+
+
 def verify(answer: Any, trial: Trial) -> None:
     operator = trial.autograd_function(answer)
     inputs = {"x": trial.randn(3, 5, 7), "scale": trial.randn(7)}
@@ -58,7 +76,7 @@ def verify(answer: Any, trial: Trial) -> None:
             "operands, so the gradient that goes round the branch is changed too."
         )
 
-    trial.compare(operator, _reference, inputs)
+    trial.compare(operator, _reference, inputs, suspects=SUSPECTS)
     trial.compare(operator, _reference, {"x": trial.randn(11, 3), "scale": trial.randn(3)})
     advice = "What backward reads has to be memory that belongs to this one call."
     trial.probe("reentrancy", operator, inputs, advice=advice)

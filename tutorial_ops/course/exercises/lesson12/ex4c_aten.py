@@ -34,7 +34,7 @@ class NativeSwiGLU(torch.autograd.Function):
 def verify(answer: Any, trial: Trial) -> None:
     swiglu = trial.autograd_function(answer)
     compare_operator(trial, swiglu, torch.float32, torch.float64)
-    trial.trying("watching the kernels that it calls")
+    trial.trying("a trace of the kernels that it calls")
     # On a device that lacks the kernel, PyTorch itself spells it out.
     calls = trial.calls(swiglu, *draw(trial, 3, 5, device="cpu").values(), backward=True)
     if "silu_backward" not in calls:

@@ -56,6 +56,12 @@ def _require_kernels(answer: Any) -> None:
         raise Unfinished("Edit the cell above and run both again.")
     if not all(map(is_triton_kernel, answer)):
         raise Wrong("Each of the two functions needs `@triton.jit` above it, and nothing else.")
+    # Triton itself goes by the text of an annotation.
+    if not all("constexpr" in str(kernel.fn.__annotations__.get("BLOCK")) for kernel in answer):
+        raise Wrong(
+            "The size of a block has to be known when the kernel is compiled. In both kernels, "
+            "declare the last parameter as `BLOCK: tl.constexpr`."
+        )
 
 
 def _launches(trial: Trial, n: int, block: int, dtype: torch.dtype) -> tuple[Launch, Launch]:

@@ -80,7 +80,7 @@ class _Watch(TorchDispatchMode):
 
 def _registered_calls(swiglu: Operator, trial: Trial, device: torch.device) -> list[Call]:
     """Those of both passes, for transposed tensors, whose strides a fake may wrongly keep."""
-    trial.trying("watching both passes, on transposed matrices")
+    trial.trying("a trace of both passes, on transposed matrices")
     gate, up, grad = (trial.randn(5, 7, device=device).T for _ in range(3))
     with _Watch(device) as first:
         y = swiglu(gate, up)

@@ -46,6 +46,9 @@ WRONG_BACKWARDS: dict[str, Backward] = {
     "The slope used is σ alone. `gate` appears twice, so the product rule gives a second term.": (
         _with_slope(torch.sigmoid)
     ),
+    "The slope used is `gate` times σ′ alone. The product rule also gives the term σ.": (
+        _with_slope(lambda gate: _slope(gate) - gate.sigmoid())
+    ),
     "The slope used is the sigmoid's own, and SiLU is `gate` times the sigmoid.": (
         _with_slope(lambda gate: gate.sigmoid() * (1 - gate.sigmoid()))
     ),
@@ -57,6 +60,9 @@ WRONG_BACKWARDS: dict[str, Backward] = {
     ),
     "`up` is multiplied by the whole SiLU, and its gradient here has only the sigmoid.": (
         lambda grad, gate, up: (grad * up * _slope(gate), grad * gate.sigmoid())
+    ),
+    "The slope is taken at the incoming gradient, and multiplies `gate`. Exchange the two.": (
+        lambda grad, gate, up: (gate * _slope(grad * up), grad * F.silu(gate))
     ),
     "The two gradients have changed places.": lambda *tensors: backward(*tensors)[::-1],
 }
@@ -156,7 +162,7 @@ def both_passes(operator: Operator) -> Operator:
 def require_only_inputs_saved(trial: Trial, operator: Operator, **options: Any) -> None:
     inputs = draw(trial, 13, 17, **options)
     trial.probe("saving", operator, inputs)
-    trial.trying("counting what forward saves")
+    trial.trying("a count of what forward saves")
     if extra := saved_bytes(lambda: operator(*inputs.values()), ignore=inputs.values()):
         count = extra / inputs["gate"].nbytes
         raise Wrong(
