@@ -279,7 +279,8 @@ def test_a_compiled_model_is_swapped_and_compiles_again_in_one_graph():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_is_left_alone():
-    model = nn.Sequential(torch.jit.script(nn.LayerNorm(7)), torch.jit.trace(nn.GELU(), X))
+    script, trace = torch.jit._script.script, torch.jit._trace.trace  # not public in torch 2.16
+    model = nn.Sequential(script(nn.LayerNorm(7)), trace(nn.GELU(), X))
     assert ops.swap_modules(model) == []
 
 

@@ -11,6 +11,7 @@ PLAIN = frozenset([Tensor, torch.nn.Parameter])
 
 _KEYS = torch._C._TorchDispatchModeKey
 _TRACING_MODES = (_KEYS.PROXY, _KEYS.FAKE, _KEYS.FUNCTIONAL)
+_HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")  # gone in torch 2.16
 
 
 def can_launch_on(tensors: Iterable[Tensor | None]) -> bool:
@@ -26,7 +27,7 @@ def can_launch_on(tensors: Iterable[Tensor | None]) -> bool:
 
 def is_exporting() -> bool:
     """On torch 2.11, the function of this name also says True under `torch.compile`."""
-    return torch.compiler._is_exporting_flag
+    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
 
 
 def has_memory(tensor: Tensor) -> bool:
