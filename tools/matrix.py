@@ -16,8 +16,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# Without a version, this takes the one that torch pins, and so an nvcc that matches it.
-NVCC = "cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]"
 # PyPI builds torch for CUDA 13, beside which the package never chooses Colab's nvcc 12.8.
 # The slow tests in these files call it directly, on every packaged kernel and every lesson's.
 COLAB_NVCC_TESTS = ("tests/toolchain/test_cuda_builds.py", "tests/lessons/test_real_compilers.py")
@@ -84,7 +82,7 @@ def installing(name: str, conda: str) -> list[Step]:
     if not (Path(uv).exists() and Path(python + versions.python).exists()):
         where = ["--prefix", str(prefix(name)), "--override-channels", "--channel", "conda-forge"]
         steps.append([conda, "create", "--yes", *where, f"python={versions.python}", "pip", "uv"])
-    project = ["--editable", ".[test,triton]", NVCC, *versions.requirements]
+    project = ["--editable", ".[test,triton,nvcc]", *versions.requirements]
     steps.append([uv, "pip", "install", "--python", python, "--upgrade", *project])
     if versions.removed:
         steps.append([uv, "pip", "uninstall", "--python", python, *versions.removed])
