@@ -1,15 +1,12 @@
 """`doctor --build`. test_installed.py shows that a lesson then builds nothing more."""
 
-import json
-import os
-from pathlib import Path
-
 import pytest
 
+from tests.support.lesson_runs import exercise_cells
 from tools.lessons import LESSONS, code_cells, read
-from tutorial_ops.course.exercise import all_exercises
 from tutorial_ops.handout import building, machine
 from tutorial_ops.handout.building import Step
+from tutorial_ops.handout.outlook import Outlook
 
 HERE = machine.Machine({"cache": machine.Fact("the cache")}, on_gpu=False)
 
@@ -31,12 +28,18 @@ def steps(monkeypatch):
 
 def test_it_runs_every_cell_every_solution_and_every_operator(command, steps):
     assert command("doctor", "--build")[0] == 0
-    lessons, operators = steps[: len(LESSONS)], steps[len(LESSONS) :]
-    for path, step in zip(LESSONS, lessons, strict=True):
-        cells = [code for label, code in step.cells if label.startswith("cell")]
-        assert cells == [cell.source for cell in code_cells(read(path))]
-    everything = "\n".join(code for step in lessons for _, code in step.cells)
-    assert all(exercise.solution in everything for exercise in all_exercises().values())
+    taken = {step.name: step for step in steps}
+    for path in LESSONS:
+        lesson = read(path)
+        sources = {cell.id: cell.source for cell in code_cells(lesson)}
+        assert [code for _, code in taken.pop(path.stem).cells] == list(sources.values())
+        if path.name >= "05":
+            codes = (code for _, code in taken.pop(f"{path.stem} (solved)").cells)
+            solved = dict(zip(sources, codes, strict=True))
+            for exercise, stub, check in exercise_cells(lesson):
+                assert solved[stub.id] == exercise.solution
+                assert f"{check.source}\nassert _result.passed" in solved[check.id]
+    operators = taken.values()
     assert {step.name: len({label for label, _ in step.cells}) for step in operators} == {
         **dict.fromkeys(["gelu", "layer_norm", "layer_norm_2d", "fused_mlp"], 2),
         "attention": 1,
@@ -44,8 +47,13 @@ def test_it_runs_every_cell_every_solution_and_every_operator(command, steps):
 
 
 def test_some_can_be_chosen(command, steps):
-    command("doctor", "--build", "8", "gelu", "08", "05_cuda_load_inline")
-    assert [step.name for step in steps] == ["08_cuda_reductions", "gelu", "05_cuda_load_inline"]
+    command("doctor", "--build", "8", "gelu", "08", "01_composing_ops")
+    assert [step.name for step in steps] == [
+        "08_cuda_reductions",
+        "08_cuda_reductions (solved)",
+        "gelu",
+        "01_composing_ops",
+    ]
     status, printed = command("doctor", "--build", "99")
     assert status == 2
     assert "no '99'. Choose among 00, 01" in printed
@@ -87,10 +95,10 @@ def test_a_relative_cache_still_means_the_same_folder(tmp_path, monkeypatch):
     assert (tmp_path / "near by").is_dir()
 
 
-def test_a_real_lesson_leaves_the_learners_progress_alone(command, tmp_path, monkeypatch):
-    progress = json.dumps({"version": 1, "solved": {}})
+def test_a_real_lesson_runs_and_the_learners_progress_is_left_alone(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TUTORIAL_OPS_PROGRESS", str(tmp_path / "progress.json"))
-    Path(os.environ["TUTORIAL_OPS_PROGRESS"]).write_text(progress)
-    status, printed = command("doctor", "--build", "00")
-    assert status == 0, printed
-    assert (tmp_path / "progress.json").read_text() == progress
+    (step,) = building.lesson_steps(LESSONS[0], Outlook("on the CPU"))
+    solving = "assert check('softsign', lambda x: x / (1 + x.abs()))"
+    steps = [Step(step.name, [*step.cells, ("solving", solving)])]
+    assert building.build(steps, HERE), capsys.readouterr().out
+    assert not (tmp_path / "progress.json").exists()

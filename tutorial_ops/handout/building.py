@@ -16,7 +16,7 @@ from ..toolchain.cache import cache_directory
 from . import material
 from .machine import Machine
 from .material import Problem
-from .outlook import Outlook
+from .outlook import Outlook, compiles
 
 SECONDS_PER_STEP = 1800
 
@@ -46,23 +46,23 @@ class Step:
     obstacles: Sequence[str] = ()
 
 
-def lesson_step(lesson: Path, outlook: Outlook) -> Step:
-    """Every cell as Run All meets it, and before each exercise, its solution and its check."""
+def lesson_steps(lesson: Path, outlook: Outlook) -> list[Step]:
+    """Run All on the learner's copy and, if the lesson compiles anything, on the solved one.
+
+    One run cannot serve for both, since later cells build on the answers before them.
+    """
     notebook = material.read(lesson)
-    solutions = {
-        id(stub): (
-            f"the solution of {exercise.name}",
-            f"{exercise.solution}\n_result = {material.source(check)}\n"
-            "assert _result.passed, _result.message",
-        )
-        for exercise, stub, check in material.exercises(notebook)
-    }
-    cells = []
-    for number, cell in enumerate(material.code_cells(notebook), 1):
-        if id(cell) in solutions:  # first, so that later cells see the stub, as a learner's do
-            cells.append(solutions[id(cell)])
-        cells.append((f"cell {number}", material.source(cell)))
-    return Step(lesson.stem, cells, outlook.needs)
+    cells = material.code_cells(notebook)
+    plain = {id(cell): (f"cell {n}", material.source(cell)) for n, cell in enumerate(cells, 1)}
+    solved = dict(plain)
+    for exercise, stub, check in material.exercises(notebook):
+        label = f"the solution of {exercise.name}"
+        passing = f"_result = {material.source(check)}\nassert _result.passed, _result.message"
+        solved |= {id(stub): (label, exercise.solution), id(check): (label, passing)}
+    steps = [Step(lesson.stem, list(plain.values()), outlook.needs)]
+    if compiles(lesson) and not outlook.needs:
+        steps.append(Step(f"{lesson.stem} (solved)", list(solved.values())))
+    return steps
 
 
 def operator_step(name: str, here: Machine) -> Step:
@@ -88,7 +88,7 @@ def build(steps: Sequence[Step], here: Machine) -> bool:
     print(f"Building into {cache.found}. With nothing compiled yet, a step can take minutes.")
     failed = []
     for step in steps:
-        print(f"  {step.name:<26}", end="", flush=True)
+        print(f"  {step.name:<34}", end="", flush=True)
         if step.obstacles:
             print(f"skipped: see {', '.join(step.obstacles)}")
             failed.append(step.name)

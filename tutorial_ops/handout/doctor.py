@@ -36,12 +36,12 @@ def run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         return int(any(each.needs or each.wants for each in outlooks.values()))
 
     print()
-    steps = [
-        building.lesson_step(lessons[name], outlooks[name])
-        if name in lessons
-        else building.operator_step(name, machine)
-        for name in dict.fromkeys(names[word] for word in options.build or names)
-    ]
+    steps = []
+    for name in dict.fromkeys(names[word] for word in options.build or names):
+        if name in lessons:
+            steps += building.lesson_steps(lessons[name], outlooks[name])
+        else:
+            steps.append(building.operator_step(name, machine))
     return int(not building.build(steps, machine))
 
 

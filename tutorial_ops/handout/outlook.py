@@ -22,6 +22,10 @@ class Outlook:
         return self.how + f"; only in part: see {', '.join(self.wants)}" * bool(self.wants)
 
 
+def compiles(lesson: Path) -> bool:
+    return lesson.name >= _FIRST_TO_COMPILE
+
+
 def outlook(lesson: Path, machine: Machine) -> Outlook:
     code = "\n".join(map(material.source, material.code_cells(material.read(lesson))))
     setups = " ".join(re.findall(r"^device = setup\((.*)\)$", code, re.MULTILINE))
@@ -33,7 +37,7 @@ def outlook(lesson: Path, machine: Machine) -> Outlook:
         "torch": True,
         "device": True,
         "matplotlib": "plots." in code,
-        "compiler": lesson.name >= _FIRST_TO_COMPILE,
+        "compiler": compiles(lesson),
         "Python.h": "functions=[" in code,
         "Triton": all_triton,
     }
