@@ -1,5 +1,6 @@
 """The index by symptom. `symptoms.toml` quotes each explanation, and this finds the quotation."""
 
+import functools
 import re
 import tomllib
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Symptom:
         return self.quote in " ".join(block.text.split())
 
 
+@functools.cache
 def symptoms(index: Path = INDEX) -> list[Symptom]:
     """Every entry of the index. Raises unless each quotation is in exactly one paragraph."""
     lessons = {path.name[:2]: path for path in LESSONS}
