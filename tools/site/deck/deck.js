@@ -37,6 +37,9 @@ function narrow(item) {
   item.style.fontSize = `${Math.floor((size * item.clientWidth) / item.scrollWidth)}px`;
 }
 
+const showsSource = (item) => item.matches(".code") && item.textContent.startsWith("show_source(");
+const leadsIn = (item) => showsSource(item) || item.textContent.trim().endsWith(":");
+
 function paginate(step, bench) {
   const [heading, ...queue] = step.children;
   const pages = [];
@@ -54,11 +57,16 @@ function paginate(step, bench) {
     page.append(item);
     narrow(item);
     if (overflows(page) && page.children.length > 2) {
-      const picture = item.previousElementSibling.querySelector("img");
+      const previous = item.previousElementSibling;
+      const picture = previous.querySelector("img");
       const excess = item.getBoundingClientRect().bottom - page.getBoundingClientRect().bottom + 12;
       if (picture && item.matches(".paragraph") && excess < 90) {
         picture.style.height = `${picture.height - excess}px`; // keep the words beside it
-      } else {
+      } else if (leadsIn(previous) && page.children.length > 3) {
+        queue.unshift(previous, item); // they go to the next slide together
+        page = turn();
+        continue;
+      } else if (!showsSource(previous)) {
         page = turn();
         page.append(item);
         item.classList.remove("fragment"); // the turn of the page holds it back already
