@@ -99,7 +99,7 @@ class Progress:
         exercises = all_exercises().values()
         lines = [f"{len(self.solved)} of {len(exercises)} exercises solved"]
         for lesson, group in itertools.groupby(exercises, lambda exercise: exercise.lesson):
-            marked = [f"{'✓' if e.name in self.solved else '○'} {e.name:<22}" for e in group]
+            marked = [f"{'✓' if e.name in self.solved else '○'} {e.name:<24}" for e in group]
             for start in range(0, len(marked), 3):
                 label = "  " if start else lesson
                 lines.append(f"{label}  {' '.join(marked[start : start + 3])}".rstrip())
