@@ -300,7 +300,10 @@ def test_a_bad_backend_changes_nothing():
 
 
 def test_a_backend_that_one_operator_lacks_changes_nothing(monkeypatch):
-    monkeypatch.delitem(OPERATORS["layer_norm_2d"].backends, "aten")
+    operator = OPERATORS["layer_norm_2d"]
+    # A copy, since an item that is deleted and put back comes last, and their order is public.
+    others = {name: backend for name, backend in operator.backends.items() if name != "aten"}
+    monkeypatch.setitem(vars(operator), "backends", others)
     assert_refused("aten", ValueError, "'0' needs layer_norm_2d, which has no backend 'aten'")
     model = network()  # the way out that the message gives
     assert ops.swap_modules(model[0]) == [""]
