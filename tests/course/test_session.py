@@ -54,7 +54,7 @@ def test_note_marks_every_line(capsys):
 
 
 def test_source_is_shown_by_the_end_of_its_path():
-    assert show_source("gelu/cuda.cu")._repr_markdown_().startswith("````cpp\n")
+    assert show_source("gelu/cuda.cu")._repr_markdown_().startswith("````c++\n")
     assert "__global__" in repr(show_source("gelu/cuda.cu"))
     assert repr(show_source(note)).startswith("def note(")
     with pytest.raises(ValueError, match="could be any of"):

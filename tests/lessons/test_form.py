@@ -76,6 +76,14 @@ def test_it_has_its_prose_exercises_pictures_and_ending(path):
 
 
 @each_lesson
+def test_its_listings_are_marked_with_a_name_that_jupyterlab_knows(path):
+    notebook = read(path)
+    shown = [output.get("data", {}).get("text/markdown", "") for output in outputs(notebook)]
+    marks = re.findall(r"^ *`{3,}([^`\s]+)$", "\n".join([prose(notebook), *shown]), re.MULTILINE)
+    assert set(marks) <= {"python", "c++", "bash", "text"}
+
+
+@each_lesson
 def test_it_uses_only_public_names(path):
     public = {"tutorial_ops": tutorial_ops, "tutorial_ops.course": course}
     namespaces = {"ops": tutorial_ops, "plots": course.plots, "cases": course.cases}

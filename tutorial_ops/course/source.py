@@ -11,7 +11,8 @@ from typing import Any
 from .markdown import Listing
 
 _PACKAGE = Path(__file__).parents[1]
-_LANGUAGES = {".py": "python", ".cpp": "cpp", ".cu": "cpp", ".cuh": "cpp", ".h": "cpp"}
+# JupyterLab highlights a block marked "c++", and leaves one marked "cpp" plain.
+_LANGUAGES = {".py": "python", ".cpp": "c++", ".cu": "c++", ".cuh": "c++", ".h": "c++"}
 
 # The package is laid out by clang-format, so a function ends on the line of its opening brace, or
 # at the next brace in the first column.
