@@ -17,6 +17,9 @@ from tutorial_ops.operators.launching import dense
 KERNELS = f"{__package__}.triton_kernels"  # by name, since importing it imports Triton
 TILE = 4096  # elements
 WARPS = 16  # so that a thread holds 8 of them: 16 bytes of a half type
+# A thread's share, if one program has a multiprocessor to itself. Given no limit, NVIDIA's
+# assembler spills registers to fit more programs. AMD's has no such option.
+REGISTERS = {} if torch.version.hip else {"maxnreg": 65536 // (32 * WARPS)}
 BLOCKS = (8, 64, 512, 4096)  # few, since each is compiled separately
 # Fewer rows in a band would not repay its partial sums. More steps would let rounding build up.
 MIN_BAND, MAX_STEPS = 32, 256
@@ -101,4 +104,5 @@ def _launch(
     # A fused dy·weight − mean(g) is not zero even where mean(g) is that very product, rounded,
     # and rstd would magnify the difference.
     options = {"ROWS": height, "BLOCK": block, "num_warps": WARPS, "enable_fp_fusion": False}
+    options |= REGISTERS
     triton_launching.launch(KERNELS, name, grid, inputs, outputs, rows, n, *more, **options)
