@@ -1,5 +1,8 @@
 """Built code reaches a spawned worker, as it must where a GPU rules out fork."""
 
+import inspect
+import linecache
+
 import pytest
 import torch
 
@@ -63,3 +66,16 @@ def test_a_notebooks_function_can_be_compiled_there():
     exec("def run(): return torch.compile(scaled, backend='eager')(torch.ones(()))", notebook)
     outcome = run_in_child(notebook["run"])
     assert outcome.value == 3, outcome
+
+
+@pytest.mark.parametrize("ipython", [7, 9])
+def test_a_cells_source_arrives_too(ipython, monkeypatch, tmp_path):
+    name, source = str(tmp_path / "1234.py"), "def run(): return inspect.getsource(run)\n"
+    entry = len(source), 1e9 if ipython == 7 else None, [source], name
+    monkeypatch.setitem(linecache.cache, name, entry)
+    if ipython == 7:
+        monkeypatch.setattr(linecache, "_ipython_cache", {name: entry}, raising=False)
+    notebook = {"__name__": "__main__", "inspect": inspect}
+    exec(compile(source, name, "exec"), notebook)
+    outcome = run_in_child(notebook["run"])
+    assert outcome.value == source, outcome

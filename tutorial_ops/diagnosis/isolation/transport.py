@@ -94,7 +94,11 @@ def dumps(value: Any) -> bytes:
 def notebook_cells() -> dict[str, Any]:
     """A notebook's cells exist only in `linecache`. Tracebacks and Triton read them there."""
     entries = list(linecache.cache.items())
-    return {name: entry for name, entry in entries if len(entry) == 4 and entry[1] is None}
+    cells = {name: entry for name, entry in entries if len(entry) == 4 and entry[1] is None}
+    # IPython 7 dates its cells, and linecache forgets a dated entry that has no file.
+    for name, (size, _, lines, path) in getattr(linecache, "_ipython_cache", {}).items():
+        cells[name] = size, None, lines, path
+    return cells
 
 
 def pack(job: Any) -> bytes:
