@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 import torch
 
@@ -30,6 +32,16 @@ def test_a_missing_compiler_does_not_stop_a_lesson(monkeypatch, capsys):
     monkeypatch.setattr(session, "missing_compiler", lambda: "Install g++.")
     setup()
     assert capsys.readouterr().out.endswith("Install g++.\nReady.\n")
+
+
+def test_torchs_builder_may_say_anything_but_that_there_is_no_gpu(monkeypatch, caplog):
+    builder = logging.getLogger("torch.utils.cpp_extension")
+    monkeypatch.setattr(builder, "filters", [])
+    monkeypatch.setattr(builder, "handlers", [caplog.handler])
+    setup()
+    builder.warning("No CUDA runtime is found, using CUDA_HOME='%s'", "cuda")
+    builder.warning("The compiler is too old")
+    assert set(caplog.messages) == {"The compiler is too old"}
 
 
 def test_an_unusable_device_is_named(monkeypatch):

@@ -1,6 +1,7 @@
 """Start a lesson: choose its device, and say what this machine has."""
 
 import importlib.util
+import logging
 import os
 import re
 import shutil
@@ -72,6 +73,11 @@ def _obtain_ninja_on_colab() -> None:
         note(f"That failed. The lessons run without it.\n{pip.stderr}")
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A CUDA build of torch that finds nvcc and no GPU says so when torch.compile builds C++."""
+    return not record.getMessage().startswith("No CUDA runtime is found")
+
+
 def setup(*, kernels: bool = False, triton: bool = False) -> torch.device:
     """Seed torch, say what is installed, and return the device for the lesson to use.
 
@@ -94,6 +100,7 @@ def setup(*, kernels: bool = False, triton: bool = False) -> torch.device:
         device = settle_triton(device)
     # Harmless, and PyTorch says it once whenever a first backward begins with a matrix product.
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
+    logging.getLogger("torch.utils.cpp_extension").addFilter(_is_news)
     card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
     note(f"torch {torch.__version__}, device {device}{card}")
     if remedy := missing_compiler():
