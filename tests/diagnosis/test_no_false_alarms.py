@@ -9,6 +9,9 @@ from torch import nn
 
 import tutorial_ops as ops
 from tests.diagnosis.builtins import BUILTINS, r
+from tutorial_ops.course import run_in_child
+from tutorial_ops.diagnosis.lab import Lab
+from tutorial_ops.diagnosis.subject import Subject
 
 
 @pytest.fixture(autouse=True)
@@ -21,9 +24,47 @@ def assert_ok(report):
     assert "could not be finished" not in str(report.skipped)
 
 
-@pytest.mark.parametrize("name", BUILTINS)
+@pytest.mark.parametrize("name", [name for name in BUILTINS if name != "attention"])
 def test_a_built_in(name):
     assert_ok(ops.diagnose(*BUILTINS[name]()))
+
+
+def test_built_in_attention_is_blamed_only_where_it_does_crash():
+    """With no heads, that of torch 2.11 divides by zero."""
+    fn, args = BUILTINS["attention"]()
+    report = ops.diagnose(fn, args)
+    if run_in_child(lambda: fn(*(x[:, :0] for x in args)).sum().backward() or "survived").value:
+        assert_ok(report)
+    else:
+        (finding,) = report.findings
+        assert finding.kind == "crash" and "(2, 0, 5, 8)" in finding.tried
+
+
+@pytest.mark.parametrize("reworded", [False, True])
+def test_a_refused_call_leaves_no_context_open_for_the_next(reworded):
+    def entered():
+        depth.append(None)
+        try:
+            yield
+        finally:
+            depth.pop()
+
+    def refusing(x):
+        waiting = entered()
+        next(waiting)
+        raise ValueError("x has the wrong shape")
+
+    def rewording(x):
+        try:
+            return refusing(x)
+        except ValueError as error:
+            raise ValueError("x does not fit") from error
+
+    depth = []
+    subject = Subject(rewording if reworded else refusing, (r(4, 6),), {}, None)
+    outcome = Lab(subject).run(subject.given)
+    assert isinstance(outcome.error, ValueError)
+    assert not depth
 
 
 @pytest.mark.parametrize("name", list(BUILTINS)[::3])

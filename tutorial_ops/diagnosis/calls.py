@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import random
+import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -64,6 +65,19 @@ def _tensors_in(returned: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(returned) if isinstance(leaf, Tensor)]
 
 
+def _release_frames(error: BaseException | None) -> None:
+    """Drop the variables of the calls that `error` ended, since it is kept while others are made.
+
+    One may be a generator that waits inside a `with`. That of `checkpoint`, in torch 2.11, would
+    leave its hooks on every tensor that a later call saves.
+    """
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
+
+
 class Call:
     """A forward pass, made on creation, after which backward passes can be run.
 
@@ -90,7 +104,11 @@ class Call:
         with contextlib.ExitStack() as stack:
             if example.autocast:
                 stack.enter_context(torch.autocast(example.device.type, example.autocast))
-            self.returned = subject.call(operator, arguments)
+            try:
+                self.returned = subject.call(operator, arguments)
+            except Exception as error:
+                _release_frames(error)
+                raise
         self.outputs = _tensors_in(self.returned)
 
     def incoming(self) -> dict[int, Tensor]:
