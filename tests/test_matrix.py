@@ -64,7 +64,7 @@ def test_an_environment_is_made_once_and_upgraded_every_time(machine, tmp_path):
         (tmp_path / "newest/bin" / program).touch()
     matrix.main(["newest"])
     install, tests = machine.started
-    assert "--upgrade" in install.command
+    assert {"--upgrade", "--compile-bytecode"} <= set(install.command)
     assert not [word for word in install.command if word.startswith("torch==")]
     assert "CXX" not in tests.env
 

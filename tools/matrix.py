@@ -83,7 +83,9 @@ def installing(name: str, conda: str) -> list[Step]:
         where = ["--prefix", str(prefix(name)), "--override-channels", "--channel", "conda-forge"]
         steps.append([conda, "create", "--yes", *where, f"python={versions.python}", "pip", "uv"])
     project = ["--editable", ".[test,triton,nvcc]", *versions.requirements]
-    steps.append([uv, "pip", "install", "--python", python, "--upgrade", *project])
+    # Unlike pip, uv leaves no bytecode, and the tests start hundreds of interpreters.
+    options = ["--upgrade", "--compile-bytecode"]
+    steps.append([uv, "pip", "install", "--python", python, *options, *project])
     if versions.removed:
         steps.append([uv, "pip", "uninstall", "--python", python, *versions.removed])
     return [Step(command) for command in steps]
