@@ -54,7 +54,9 @@ def test_samples(case, backend, dtype, samples):
     tried = 0
     for args, kwargs in samples[case.operator, dtype]:
         kwargs = dict(kwargs)
-        if kwargs.pop("dropout_p", 0) or kwargs.pop("enable_gqa", False):
+        # With as many heads of keys as of queries, `enable_gqa` changes nothing.
+        grouped = kwargs.pop("enable_gqa", False) and args[0].size(-3) != args[1].size(-3)
+        if kwargs.pop("dropout_p", 0) or grouped:
             continue  # `attention` has neither
         sampled, tensors = as_case(case.operator, args, kwargs)
         assert_contract(sampled, backend, tensors)

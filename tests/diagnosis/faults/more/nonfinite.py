@@ -63,7 +63,8 @@ def where_hides_an_overflowing_branch():
         return torch.where(x > 0, x, x.expm1())
 
     def fixed(x):
-        return torch.where(x > 0, x, x.clamp(max=0).expm1())
+        # Not `clamp`, whose slope at the bound is 1 in torch 2.13 and 0 in 2.16.
+        return torch.where(x > 0, x, x.masked_fill(x > 0, 0).expm1())
 
     return widened(broken), widened(fixed), F.elu, randn((2, 3, 4))
 
