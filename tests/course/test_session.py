@@ -1,4 +1,5 @@
 import logging
+import warnings
 
 import pytest
 import torch
@@ -42,6 +43,15 @@ def test_torchs_builder_may_say_anything_but_that_there_is_no_gpu(monkeypatch, c
     builder.warning("No CUDA runtime is found, using CUDA_HOME='%s'", "cuda")
     builder.warning("The compiler is too old")
     assert set(caplog.messages) == {"The compiler is too old"}
+
+
+def test_only_the_learners_own_use_of_torchscript_is_warned_about():
+    message = "`torch.jit.script` is deprecated. Please switch to `torch.compile`."
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        setup()
+        for module in ("torch.jit._recursive", "__main__"):
+            warnings.warn_explicit(message, FutureWarning, module, 1, module)
+    assert [warning.filename for warning in shown] == ["__main__"]
 
 
 def test_an_unusable_device_is_named(monkeypatch):

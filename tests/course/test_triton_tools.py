@@ -1,12 +1,14 @@
 """The sanitizer, the compiler and the transport of Triton kernels, each mode in its own process."""
 
+import ast
 import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support.processes import run_python
-from tutorial_ops.course import plots, triton_ptx
+from tutorial_ops.course import inductor_kernels, plots, triton_ptx
 
 CELL = Path(__file__).with_name("triton_cell.py").read_text()
 
@@ -130,6 +132,17 @@ def test_the_differences_that_lesson_11_lists(tmp_path):
         "branches_on_a_block": [1, False],
         "calls_libdevice": ["fails", True],
     }
+
+
+def test_each_of_inductors_kernels_is_picked_out_whole_and_alone():
+    def scan_then_sum(x):  # the scan calls a helper, which is under `triton.jit` too
+        return x.cumsum(1).sum(0)
+
+    kernels = inductor_kernels(scan_then_sum, torch.randn(40, 50))
+    assert ["associative_scan" in kernel for kernel in kernels] == [True, False]
+    for kernel in kernels:
+        (function,) = ast.parse(kernel).body
+        assert ast.unparse(function.body[-1]).startswith("tl.store(")
 
 
 def test_only_a_kernel_is_compiled():

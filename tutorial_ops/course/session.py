@@ -100,6 +100,8 @@ def setup(*, kernels: bool = False, triton: bool = False) -> torch.device:
         device = settle_triton(device)
     # Harmless, and PyTorch says it once whenever a first backward begins with a matrix product.
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
+    # About PyTorch's own use of it, in a first `jvp`. A learner's use still gets the warning.
+    warnings.filterwarnings("ignore", r"`torch\.jit\.script` is deprecated", module=r"torch\.")
     logging.getLogger("torch.utils.cpp_extension").addFilter(_is_news)
     card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
     note(f"torch {torch.__version__}, device {device}{card}")

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-# In Inductor's module, each kernel is the end of a string in triple quotes.
-_KERNEL = re.compile(r"^@triton\.jit\n.*?(?=\n*''')", re.MULTILINE | re.DOTALL)
+# A kernel, unlike its helpers, has another decorator first. Whether it stands in a string or in
+# the module itself depends on the release, so it ends where its indentation does.
+_KERNEL = re.compile(r"(?<=\n\)\n)@triton\.jit\ndef .*(?:\n+ .*)+")
 
 
 def inductor_kernels(function: Callable[..., Any], *args: Any) -> list[str]:
