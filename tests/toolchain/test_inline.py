@@ -57,7 +57,8 @@ def test_it_takes_every_keyword_of_torch_with_its_default():
     def defaults(function):
         return {name: p.default for name, p in inspect.signature(function).parameters.items()}
 
-    assert defaults(load_inline) == defaults(cpp_extension.load_inline)
+    # Not every supported torch has the latest keyword.
+    assert defaults(load_inline) == {"gil_not_used": False} | defaults(cpp_extension.load_inline)
     assert {*extension.HALF_FLAGS, "--expt-relaxed-constexpr"} == {*cpp_extension.COMMON_NVCC_FLAGS}
 
 
@@ -111,6 +112,15 @@ def test_bindings_take_docstrings_and_need_no_header_of_their_own():
     assert module.three() == 3
     assert functions["three"] in module.three.__doc__
     assert len(sources) == 2
+
+
+def test_bindings_declare_that_they_need_no_gil_only_if_asked(monkeypatch):
+    options = {"cpp_sources": "int f() { return 3; }", "functions": "f", "is_python_module": True}
+    assert bare("free", **options, gil_not_used=True).f() == 3
+    monkeypatch.setattr(inline, "load_extension", lambda request, *rest: request)
+    for asked in (False, True):
+        text = extension.main_file(bare("free", **options, gil_not_used=asked))
+        assert ("mod_gil_not_used" in text) == asked
 
 
 def test_flags_and_headers_are_part_of_the_key(tmp_path, empty_cache):

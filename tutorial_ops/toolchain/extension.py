@@ -54,6 +54,7 @@ class Extension:
     with_pytorch_error_handling: bool
     use_pch: bool
     no_implicit_headers: bool
+    gil_not_used: bool = False
 
     @property
     def sources(self) -> dict[str, str]:
@@ -204,7 +205,8 @@ def _labels(keyword: str, sources: Sequence[str]) -> dict[str, str]:
 
 
 def _bindings(extension: Extension) -> str:
-    lines = ["PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {"]
+    option = ", pybind11::mod_gil_not_used()" * extension.gil_not_used
+    lines = [f"PYBIND11_MODULE(TORCH_EXTENSION_NAME, m{option}) {{"]
     for name, docstring in (extension.functions or {}).items():
         wrap = "torch::wrap_pybind_function" * extension.with_pytorch_error_handling
         text = docstring.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")

@@ -43,6 +43,7 @@ def load_inline(
     keep_intermediates: bool = True,
     use_pch: bool = False,
     no_implicit_headers: bool = False,
+    gil_not_used: bool = False,
 ) -> Any:
     """Compile C++ and CUDA source into an extension, and load it.
 
@@ -58,6 +59,8 @@ def load_inline(
         arguments = locals().copy()
         from torch.utils import cpp_extension
 
+        if not gil_not_used:
+            del arguments["gil_not_used"]  # torch 2.13 does not have it
         return cpp_extension.load_inline(**arguments)
 
     if not (isinstance(name, str) and name.isidentifier() and name.isascii()):
@@ -77,6 +80,7 @@ def load_inline(
         with_pytorch_error_handling=with_pytorch_error_handling,
         use_pch=use_pch,
         no_implicit_headers=no_implicit_headers,
+        gil_not_used=gil_not_used,
     )
     return load_extension(extension, Path(build_directory) if build_directory else None, verbose)
 
