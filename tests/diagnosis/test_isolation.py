@@ -5,13 +5,15 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 
+from tools.lessons import ROOT
 from tutorial_ops.course import run_in_child
-from tutorial_ops.diagnosis.isolation import CannotIsolate, isolated
+from tutorial_ops.diagnosis.isolation import CannotIsolate, isolated, worker
 
 
 @pytest.fixture(params=["fork", "spawn"])
@@ -85,6 +87,79 @@ def test_what_cannot_travel_is_refused_with_the_reason(monkeypatch):
     lock = threading.Lock()
     with pytest.raises(CannotIsolate, match=r"cannot pickle '_thread\.lock'"):
         run_in_child(lambda: lock.locked())
+
+
+def meet_the_family():
+    """A child's process, its parent's, and whether it has seen an earlier job."""
+
+    def introduce():
+        seen, sys.was_here = hasattr(sys, "was_here"), True
+        return os.getpid(), os.getppid(), seen
+
+    return run_in_child(introduce).value
+
+
+@pytest.fixture
+def through_a_worker(monkeypatch):
+    monkeypatch.setenv("TUTORIAL_OPS_FORK", "0")
+
+
+def test_one_worker_gives_each_job_a_new_child_whatever_became_of_the_last(through_a_worker):
+    first, parent, _ = meet_the_family()
+    assert parent != os.getpid()
+    assert run_in_child(lambda: os.abort()).ending == "crashed"
+    assert run_in_child(lambda: time.sleep(600), timeout=0.2).ending == "timed out"
+    second, *about_second = meet_the_family()
+    assert second != first and about_second == [parent, False]
+
+
+def test_a_worker_is_replaced_when_it_dies_or_the_environment_changes(
+    through_a_worker, monkeypatch
+):
+    def kill_the_worker():
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(600)
+
+    first = meet_the_family()[1]
+    assert first != os.getpid()
+    assert run_in_child(kill_the_worker).ending == "crashed"
+    second = meet_the_family()[1]
+    monkeypatch.setenv("A_NEW_SETTING", "1")
+    assert run_in_child(lambda: os.getenv("A_NEW_SETTING")).value == "1"
+    assert first != second and gone(second)
+
+
+@pytest.mark.parametrize(("status", "forks"), [(3, True), (0, False)], ids=["idle", "started"])
+def test_a_worker_forks_only_while_cuda_has_not_started(status, forks, monkeypatch):
+    driver = SimpleNamespace(cuDeviceGetCount=lambda count: status)
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: driver)
+    assert worker._has_started_cuda() != forks
+
+
+def test_a_worker_that_cannot_fork_runs_one_job_itself(through_a_worker, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from tutorial_ops.diagnosis.isolation import worker\n"
+        "worker._has_started_cuda = lambda: True\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT)]))
+    (first, *about_first), (second, *about_second) = meet_the_family(), meet_the_family()
+    assert first != second
+    assert about_first == about_second == [os.getpid(), False]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
+def test_a_workers_children_use_the_gpu_after_one_has_poisoned_its_context():
+    def slope(index):
+        x = torch.ones(3, device="cuda", requires_grad=True)
+        x[torch.tensor([index], device="cuda")].sum().backward()
+        return x.grad.tolist()
+
+    assert slope(0) == run_in_child(slope, 0).value == [1, 0, 0]
+    parent = meet_the_family()[1]
+    assert run_in_child(slope, 5).ending != "returned"
+    assert run_in_child(slope, 1).value == [0, 1, 0]
+    assert meet_the_family()[1] == parent != os.getpid()
 
 
 def test_an_interrupt_ends_the_child_and_what_it_started(either_child):

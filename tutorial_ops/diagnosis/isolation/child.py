@@ -16,14 +16,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from .channel import MESSAGES, OUTPUT, STACK, Channel, write_message
-from .transport import unpack
 
 Job = Callable[[Channel], None]
-JOB = "job"
 _PR_SET_PDEATHSIG = 1
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
     if sys.platform == "linux":
         # The kernel delivers this even while a C++ loop holds the interpreter's lock.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
@@ -58,7 +56,7 @@ def _redirect(folder: Path) -> None:
 def serve(load: Callable[[], Job], folder: Path, parent: int) -> NoReturn:
     """Run the job that `load` returns. Never returns: a forked child must not resume the cell."""
     try:
-        _die_with(parent)
+        die_with(parent)
         _redirect(folder)
         with open(folder / MESSAGES, "ab") as messages:
             post = functools.partial(write_message, messages)
@@ -84,12 +82,3 @@ def serve(load: Callable[[], Job], folder: Path, parent: int) -> NoReturn:
 def preload() -> None:
     """Import what autograd would import in each child's first backward pass, a second's work."""
     importlib.import_module("torch.fx.experimental.symbolic_shapes")
-
-
-def wait_for_job(parent: int) -> None:
-    """The main function of a spawned worker, which is told its folder when there is work."""
-    _die_with(parent)
-    preload()
-    if line := sys.stdin.buffer.readline():
-        folder = Path(os.fsdecode(line.rstrip(b"\n")))
-        serve(lambda: unpack((folder / JOB).read_bytes()), folder, parent)

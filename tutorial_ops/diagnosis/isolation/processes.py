@@ -1,4 +1,4 @@
-"""The two ways to start a child: fork, which is instant, and spawn, which works beside a GPU."""
+"""The two ways to start a child: a fork of this process or, beside a GPU, through a worker."""
 
 import atexit
 import contextlib
@@ -6,21 +6,24 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 import torch
 
-from .child import JOB, Job, preload, serve
+from .child import Job, preload, serve
 from .transport import pack
+from .worker import JOB, PID, STATUS
 
 
 class Process(Protocol):
     """The part of `subprocess.Popen` that a forked child needs to offer too."""
 
-    pid: int
-
+    @property
+    def pid(self) -> int: ...
     def poll(self) -> int | None: ...
     def wait(self) -> int: ...
     def kill(self) -> None: ...
@@ -80,12 +83,39 @@ def stop(process: Process) -> None:
     process.wait()
 
 
-class _Workers:
-    """Spawned workers. Each runs one job, so none has stale modules or a poisoned CUDA context.
+class Delegated:
+    """The child that a worker forks for the job in `folder`, or until then the worker itself."""
 
-    The next one imports torch in the background, which hides its start-up from all jobs but the
-    first.
-    """
+    def __init__(self, worker: "subprocess.Popen[bytes]", folder: Path) -> None:
+        self._worker, self._folder = worker, folder
+
+    def _read(self, name: str) -> int | None:
+        try:
+            return int((self._folder / name).read_text())
+        except (FileNotFoundError, ValueError):  # not yet written
+            return None
+
+    @property
+    def pid(self) -> int:
+        return self._read(PID) or self._worker.pid
+
+    def poll(self) -> int | None:
+        status = self._read(STATUS)
+        return self._worker.poll() if status is None else status
+
+    def wait(self) -> int:
+        while (status := self.poll()) is None:
+            time.sleep(0.002)
+        return status
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+class _Workers:
+    """Keeps a worker ready. No process runs two jobs, so none has a poisoned CUDA context."""
 
     def __init__(self) -> None:
         self._spare: subprocess.Popen[bytes] | None = None
@@ -100,10 +130,11 @@ class _Workers:
     def _start() -> "subprocess.Popen[bytes]":
         main = (
             f"import sys; sys.path[:] = {[*map(str, sys.path), str(Path(__file__).parents[3])]!r}; "
-            f"from {__package__}.child import wait_for_job; wait_for_job({os.getpid()})"
+            f"from {__package__}.worker import wait_for_jobs; wait_for_jobs({os.getpid()})"
         )
         return subprocess.Popen(
             [sys.executable, "-c", main],
+            bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -117,19 +148,27 @@ class _Workers:
             if spare.poll() is None:  # in a forked copy of this process, poll finds no such child
                 stop(spare)
 
-    def prepare(self) -> None:
+    def _prepare(self) -> None:
         if not (self._spare and self._spare.poll() is None and self._made_for == self._settings()):
             self._dismiss()
             self._spare, self._made_for = self._start(), self._settings()
 
-    def run(self, job: Job, folder: Path) -> Process:
+    @contextlib.contextmanager
+    def running(self, job: Job, folder: Path) -> Iterator[Process]:
+        """Hand `job` to a worker. The caller stops the process before it leaves the block."""
         (folder / JOB).write_bytes(pack(job))
-        self.prepare()
-        worker, self._spare = self._spare, None
+        self._prepare()
+        worker, made_for, self._spare = self._spare, self._made_for, None
         assert worker and worker.stdin
-        with worker.stdin:
+        try:
             worker.stdin.write(os.fsencode(folder) + b"\n")
-        return worker
+            yield Delegated(worker, folder)
+        finally:
+            self._dismiss()  # one that another thread has left meanwhile
+            self._spare, self._made_for = worker, made_for
+            if not (folder / STATUS).exists():
+                self._dismiss()
+            self._prepare()  # a new worker imports torch in the background
 
 
 workers = _Workers()

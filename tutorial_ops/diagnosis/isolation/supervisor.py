@@ -76,7 +76,7 @@ def _watch(
     seconds: float | None,
 ) -> None:
     started, allowed, since = False, _START_UP_SECONDS, time.monotonic()
-    patience = since + _COMPILING_SECONDS
+    begun, patience = since, since + _COMPILING_SECONDS
     while True:
         status = process.poll()  # before reading, so that a dead child's last words are not lost
         messages = list(inbox.messages())
@@ -104,7 +104,8 @@ def _watch(
             if not (_COMPILING.search(stack) and time.monotonic() < patience):
                 raise Ended("hang", f"no answer in {allowed:g} s", locate_in_dump(stack))
             since = time.monotonic()
-        time.sleep(0.004)
+        # Ever less often, since looking takes processor time that the child could use.
+        time.sleep(min(0.004 + (time.monotonic() - begun) / 20, 0.05))
 
 
 def isolated(
@@ -119,19 +120,20 @@ def isolated(
     `show` gets what the child prints. Raises `Ended` if the child dies, or outruns `seconds`
     (which the job can renew through `channel.allow`), and `CannotIsolate` if it cannot be started.
     """
-    forking = can_fork()
     with contextlib.ExitStack() as cleanup:
         try:
             folder = Path(
                 cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             )
             inbox = Inbox(folder)
-            process = Forked(job, folder) if forking else workers.run(job, folder)
+            process = (
+                Forked(job, folder)
+                if can_fork()
+                else cleanup.enter_context(workers.running(job, folder))
+            )
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
             raise CannotIsolate(f"it cannot be sent to another process ({reason})") from error
-        if not forking:
-            cleanup.callback(workers.prepare)
         cleanup.callback(stop, process)
         try:
             _watch(process, inbox, receive, show, seconds)
