@@ -40,6 +40,7 @@ def sanitized(kernel, x=x, n=5, stride=1, programs=1):
 
 found["right"] = sanitized(doubled_sum)
 found["strided"] = sanitized(doubled_sum, x[::2], 3, 2)
+found["methods"] = sanitized(with_methods)
 found["past the end"] = sanitized(doubled_sum, n=6)
 found["before the start"] = sanitized(doubled_sum, stride=-1)
 found["far away"] = sanitized(doubled_sum, n=2, stride=2**27)
@@ -102,6 +103,7 @@ def test_the_sanitizer_in_a_process_that_compiles(tmp_path):
     expected = {
         "right": "30.0",
         "strided": "18.0",
+        "methods": "20.0",
         "past the end": "out-of-bounds: Program 0 loads from `x_ptr + 5`, and x_ptr spans 5",
         "before the start": "out-of-bounds: Program 0 loads from `x_ptr + -1`",
         "far away": f"out-of-bounds: Program 0 loads from `x_ptr + {2**27}`",

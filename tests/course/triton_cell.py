@@ -26,6 +26,12 @@ def undefined_sum(x_ptr, y_ptr, n, stride):
 
 
 @triton.jit
+def with_methods(x_ptr, y_ptr, n, stride):
+    x = tl.load(x_ptr + tl.arange(0, 4))
+    tl.store(y_ptr, x.sum(0) + x.cumsum(0).max(axis=0))
+
+
+@triton.jit
 def swapped(x_ptr, y_ptr, n, stride):
     tl.store(x_ptr, tl.load(y_ptr))
 

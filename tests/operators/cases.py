@@ -53,12 +53,29 @@ def gelu(shape, approximate="none"):
     )
 
 
+def pytorchs_layer_norm(x, shape, w, b, eps):
+    """On a GPU, only autocast lets `F.layer_norm` mix a half type with float32 parameters."""
+    mixed = any(t is not None and t.dtype != x.dtype for t in (w, b))
+    if mixed and x.is_cuda and not torch.is_autocast_enabled("cuda"):
+        return F.layer_norm(x.float(), shape, w, b, eps).to(x.dtype)
+    return F.layer_norm(x, shape, w, b, eps)
+
+
+def pytorchs_attention(query, key, value, mask=None, **options):
+    """On a GPU, the call raises or faults on some layouts, so it is given only fresh tensors."""
+    if not query.is_cuda:
+        return F.scaled_dot_product_attention(query, key, value, mask, **options)
+    masks = [] if mask is None else [mask.expand(*mask.shape[:-1], key.shape[-2])]
+    fresh = (t.clone(memory_format=torch.contiguous_format) for t in (query, key, value, *masks))
+    return 1 * F.scaled_dot_product_attention(*fresh, **options)  # and a fresh gradient
+
+
 def layer_norm(batch, shape, weight=True, bias=True, eps=1e-5):
     return Case(
         "layer_norm",
         f"[{len(shape)}d]",
         lambda x, w, b, backend: ops.layer_norm(x, shape, w, b, eps, backend=backend),
-        lambda x, w, b: F.layer_norm(x, shape, w, b, eps),
+        lambda x, w, b: pytorchs_layer_norm(x, shape, w, b, eps),
         ((*batch, *shape), shape if weight else None, shape if bias else None),
     )
 
@@ -69,7 +86,7 @@ def layer_norm_2d(shape, weight=True, bias=True, eps=1e-6):
         "layer_norm_2d",
         "",
         lambda x, w, b, backend: ops.layer_norm_2d(x, w, b, eps, backend=backend),
-        lambda x, w, b: F.layer_norm(x.movedim(1, -1), channels, w, b, eps).movedim(-1, 1),
+        lambda x, w, b: pytorchs_layer_norm(x.movedim(1, -1), channels, w, b, eps).movedim(-1, 1),
         (shape, channels if weight else None, channels if bias else None),
     )
 
@@ -102,7 +119,7 @@ def attention(batch, lengths, heads, mask=None, **options):
         "attention",
         f"[{'masked' if mask is not None else 'causal' if options.get('is_causal') else 'plain'}]",
         lambda *tensors, backend: ops.attention(*tensors, **options, backend=backend),
-        lambda *tensors: F.scaled_dot_product_attention(*tensors, **options),
+        lambda *tensors: pytorchs_attention(*tensors, **options),
         shapes if mask is None else (*shapes, mask),
     )
 

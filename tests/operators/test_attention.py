@@ -48,7 +48,37 @@ def test_boolean_masks_in_any_layout(case, backend, layout):
     mask = bool_mask((2, 3, 5, 37))
     if layout is not layouts.negative_bit:
         mask = layout(mask)
-    assert_contract(with_mask(case, mask), backend, case.tensors())
+    for dtype in cases.DTYPES:
+        assert_contract(with_mask(case, mask), backend, case.tensors(dtype))
+
+
+@pytest.mark.parametrize("layout", layouts.GRAD_LAYOUTS[1:])
+@pytest.mark.parametrize("place", range(5), ids=["query", "key", "value", "mask", "gradient"])
+@each_dtype([torch.float32, torch.float16])
+def test_what_reaches_a_fused_kernel_may_have_any_layout(dtype, place, layout):
+    for mask in [(8, 40)] if place == 3 else [None, (8, 40)]:
+        case = cases.attention((2, 3), (8, 40), (16, 16), mask=mask)
+        tensors = [layout(t) if i == place else t for i, t in enumerate(case.tensors(dtype))]
+        needs = [True, True, True, False][: len(tensors)]
+        assert_contract(case, "aten", tensors, layout if place == 4 else layouts.contiguous, needs)
+
+
+def test_what_pytorchs_call_is_given_away_from_the_cpu(monkeypatch):
+    """Meta tensors take a GPU's path, so that this much of it is tested everywhere."""
+    given = []
+
+    def attend(query, key, value, mask, is_causal, scale):
+        given.append((mask.dtype, mask.shape[-1], mask.stride(-1), scale > 0))
+        return query
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", attend)
+    tensors = FUSED.tensors(torch.float16, "meta")
+    for shape, dtype, scale in itertools.product(MASK_SHAPES, [torch.bool, torch.half], [0, -1, 1]):
+        mask = torch.empty(shape[::-1], dtype=dtype, device="meta").permute(
+            *range(len(shape))[::-1]
+        )
+        ops.attention(*tensors, mask, scale=scale)
+    assert set(given) == {(torch.float16, 37, 1, True)}
 
 
 @each_dtype([*HALF_DTYPES, torch.float64])
@@ -87,6 +117,7 @@ def test_a_row_that_sees_no_key_gives_zeros(case, backend, kind, dtype):
     if kind == "float":
         mask = torch.zeros_like(mask, dtype=dtype).masked_fill(~mask, -torch.inf)
     assert_contract(with_mask(case, mask), backend, case.tensors(dtype))
+    assert not ops.attention(*case.tensors(dtype), mask, backend=backend)[..., 1, :].any()
 
     tensors = [t.requires_grad_(t.is_floating_point()) for t in (*case.tensors(dtype), mask)]
     leaves = [t for t in tensors if t.requires_grad]
@@ -225,7 +256,7 @@ def test_auto_is_pytorchs_call_and_nothing_else(is_causal):
     tensors = [t.requires_grad_() for t in FUSED.tensors(torch.float32)]
 
     def calls(attend):
-        with torch.profiler.profile() as profiler:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
             torch.autograd.grad(attend(*tensors, is_causal=is_causal).sum(), tensors)
         return [event.name for event in profiler.events() if event.name != "aten::to"]
 

@@ -73,6 +73,13 @@ def test_checkpointed_and_under_autocast(case, backend):
     assert_trains_alike(whole(step), step, case, tensors, rtol=4e-3, atol=4e-3)
 
 
+@each_backend(TINY_EACH, but=["cpp"])
+def test_one_graph_away_from_the_cpu(case, backend):
+    """CPU tensors take short cuts through the argument checks, and meta tensors do not."""
+    tensors = case.tensors(torch.float32, "meta")
+    assert_close(whole(case.on(backend), "eager")(*tensors), case.pytorch(*tensors))
+
+
 @each_backend(TINY_EACH)
 def test_in_inference_mode(case, backend):
     with torch.inference_mode():

@@ -21,8 +21,11 @@ def upcast(tensor: Tensor) -> Tensor:
 def autocast_is_on(tensor: Tensor) -> bool:
     if tensor.is_cpu:  # several times quicker than reading the device's name
         return torch.is_autocast_enabled("cpu")
-    # Asking about a device that has no autocast raises.
+    # Asking about a device that has no autocast raises. torch 2.11 cannot compile the question of
+    # which devices have it, but of those that it compiles for, only meta has not.
     device_type = tensor.device.type
+    if torch.compiler.is_compiling():
+        return not tensor.is_meta and torch.is_autocast_enabled(device_type)
     return torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
 
 

@@ -6,6 +6,7 @@ Importing this file imports Triton.
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -129,9 +130,14 @@ def _interpreting(memory: _Memory) -> Iterator[None]:
     def call(helper: Any, *args: Any, **kwargs: Any) -> Any:
         return interpreter.InterpretedFunction(helper.fn)(*args, **kwargs)
 
+    def as_method(helper: Any, block: Any, owner: type) -> Any:
+        """`x.sum(0)` finds `tl.sum` on the class, and only the compiler would pass it `x`."""
+        return helper if block is None else functools.partial(helper, block)
+
     with (
         mock.patch.object(interpreter, "_patch_lang", patch_and_remember),
         mock.patch.object(triton.JITFunction, "__call__", call),
+        mock.patch.object(triton.JITFunction, "__get__", as_method, create=True),
         mock.patch.multiple(
             memory.builder,
             create_masked_load=memory.load,

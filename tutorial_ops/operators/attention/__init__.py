@@ -7,6 +7,7 @@ many dimensions as they have, any of which may be 1. It returns the output, and 
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tutorial_ops.operators.attention import aten, composed, cuda, function, signature
@@ -76,6 +77,11 @@ def attention(
     `backends("attention")`.
     """
     OPERATOR.check_backend(backend)
-    arguments = _prepare(query, key, value, attn_mask, is_causal, scale, need_weights)
-    output, weights = OPERATOR.run(backend, *arguments)
+    tensors, options = _prepare(query, key, value, attn_mask, is_causal, scale, need_weights)
+    if not query.is_cpu and backend in ("auto", "aten") and tensors[0].dtype == torch.float32:
+        # PyTorch composes a call that broadcasts. Expanded, the tensors would be given to a GPU's
+        # fused kernel instead, which in float32 is less accurate.
+        broadcasts = not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]
+        backend = "composed" if broadcasts else backend
+    output, weights = OPERATOR.run(backend, tensors, options)
     return (output, weights) if need_weights else output

@@ -38,10 +38,11 @@ def _attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float
 ) -> Tensor:
     """Call PyTorch, in a form that each of its kernels takes and gets right."""
+    if scale <= 0:  # some kernels multiply the −∞ of a hidden or padded key by the scale
+        query, scale = (-query, -scale) if scale else (0 * query, 1.0)
     # Given no mask and fewer keys than fill a vector, the CPU kernel turns a row of NaN into zeros.
     loses_nan = mask is None and query.is_cpu and _may_be_few(key.shape[-2])
-    # Some kernels refuse is_causal beside a mask, and some multiply its −∞ by the scale.
-    if is_causal and (mask is not None or scale <= 0 or loses_nan):
+    if is_causal and (mask is not None or loses_nan):  # some kernels refuse it beside a mask
         visible, is_causal = causal_mask(query, key), False
         if mask is None:
             mask = visible
@@ -57,10 +58,25 @@ def _attend(
             mask = mask.double()
         elif not query.is_cpu:
             query, key, value = query.float(), key.float(), value.float()
+    if mask is not None and not query.is_cpu:
+        mask = _as_gpu_kernels_need(mask, query, key)
     output = F.scaled_dot_product_attention(
         query, key, value, mask, is_causal=is_causal, scale=scale
     )
     return output if output.dtype == dtype else output.to(dtype)
+
+
+def _as_gpu_kernels_need(mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
+    """A float mask with an element for each key, side by side in memory.
+
+    For cuDNN, False becomes a finite number, so a row that sees no key would attend to all. A mask
+    that is broadcast along the keys is refused in float32, and in a half type faults the GPU.
+    """
+    if mask.dtype == torch.bool:
+        mask = torch.where(mask, 0, query.new_full((), -torch.inf))
+    if mask.shape[-1] == key.shape[-2] and mask.stride(-1) == 1:
+        return mask
+    return mask.expand(*mask.shape[:-1], key.shape[-2]).contiguous()
 
 
 def _may_be_few(keys: int) -> bool:
