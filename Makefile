@@ -14,6 +14,8 @@ TORCH := torch==2.13.0
 # The one that this torch's CUDA build comes with.
 TRITON := triton==3.7.1
 JOBS ?= 2
+# The tests start hundreds of interpreters, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test test-all test-gpu lint notebooks needs-lab needs-test
 .PHONY: site slides needs-site needs-browser needs-browser-tests
@@ -90,7 +92,9 @@ lint: needs-test
 	"$(PYTHON)" -m mypy
 
 # A notebook's cells must stay on one worker, hence loadscope. One thread each, as they share cores.
-PYTEST = OMP_NUM_THREADS=1 "$(PYTHON)" -m pytest --numprocesses $(JOBS) --dist loadscope
+# Reordered, the files with few but long tests would come last, and leave the other workers idle.
+PYTEST = OMP_NUM_THREADS=1 "$(PYTHON)" -m pytest --numprocesses $(JOBS) \
+  --dist loadscope --no-loadscope-reorder
 
 test: lint
 	$(PYTEST)

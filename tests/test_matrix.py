@@ -40,7 +40,8 @@ def test_the_oldest_is_like_colab(machine, tmp_path, capsys):
     assert "python=3.13" in create.command
     assert {"torch==2.11.*", "ipython==7.34.*", python} <= set(install.command)
     assert uninstall.text.endswith(f"uninstall --python {python} ninja")
-    assert tests.text == f"{python} -m pytest --numprocesses 5 --dist loadscope"
+    sharing = "--numprocesses 5 --dist loadscope --no-loadscope-reorder"
+    assert tests.text == f"{python} -m pytest {sharing}"
     assert slow.command == [*tests.command, "-m", "slow", *COLAB_NVCC_TESTS]
     assert re.search(r"/\.envs/colab-compilers/bin/.*g\+\+$", tests.env["CXX"])
     assert slow.env["CUDA_TORCH_PYTHON"] == python

@@ -94,7 +94,8 @@ def installing(name: str, conda: str) -> list[Step]:
 def testing(name: str, jobs: int, paths: Sequence[str] = ()) -> list[Step]:
     """pytest as `make test` runs it. Lint is left out, since it is not about these versions."""
     python, environment = str(prefix(name) / "bin/python"), {"OMP_NUM_THREADS": "1"}
-    pytest = [python, "-m", "pytest", "--numprocesses", str(jobs), "--dist", "loadscope"]
+    sharing = ["--numprocesses", str(jobs), "--dist", "loadscope", "--no-loadscope-reorder"]
+    pytest = [python, "-m", "pytest", *sharing]
     if not MATRIX[name].colab_compilers:
         return [Step([*pytest, *paths], environment)]
     environment |= {
