@@ -21,6 +21,12 @@ def offset(tensor):
     return tensor.new_full((tensor.numel() + 3,), torch.nan)[3:].view(tensor.shape).copy_(tensor)
 
 
+def padded(tensor):
+    """Dense rows, with one element between each and the next."""
+    wide = tensor.new_full((*tensor.shape[:-1], tensor.shape[-1] + 1), torch.nan)
+    return wide[..., :-1].copy_(tensor)
+
+
 def negative_bit(tensor):
     return torch._neg_view(-tensor)
 

@@ -52,7 +52,7 @@ def test_boolean_masks_in_any_layout(case, backend, layout):
         assert_contract(with_mask(case, mask), backend, case.tensors(dtype))
 
 
-@pytest.mark.parametrize("layout", layouts.GRAD_LAYOUTS[1:])
+@pytest.mark.parametrize("layout", [*layouts.GRAD_LAYOUTS[1:], layouts.padded])
 @pytest.mark.parametrize("place", range(5), ids=["query", "key", "value", "mask", "gradient"])
 @each_dtype([torch.float32, torch.float16])
 def test_what_reaches_a_fused_kernel_may_have_any_layout(dtype, place, layout):
@@ -63,22 +63,45 @@ def test_what_reaches_a_fused_kernel_may_have_any_layout(dtype, place, layout):
         assert_contract(case, "aten", tensors, layout if place == 4 else layouts.contiguous, needs)
 
 
-def test_what_pytorchs_call_is_given_away_from_the_cpu(monkeypatch):
-    """Meta tensors take a GPU's path, so that this much of it is tested everywhere."""
-    given = []
+@pytest.fixture
+def given(monkeypatch):
+    """What PyTorch's call gets. Meta tensors take a GPU's path, so it is tested everywhere."""
+    found = {}
 
     def attend(query, key, value, mask, is_causal, scale):
-        given.append((mask.dtype, mask.shape[-1], mask.stride(-1), scale > 0))
-        return query
+        found.update(query=query, key=key, value=value, mask=mask, scale=scale)
+        inner = query.view_as(query)
+        if inner.requires_grad:
+            inner.register_hook(lambda grad: found.update(gradient=grad))
+        return inner.view_as(inner)
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", attend)
-    tensors = FUSED.tensors(torch.float16, "meta")
+    return found
+
+
+def test_a_gpu_gets_a_float_mask_for_each_key_and_a_positive_scale(given):
     for shape, dtype, scale in itertools.product(MASK_SHAPES, [torch.bool, torch.half], [0, -1, 1]):
-        mask = torch.empty(shape[::-1], dtype=dtype, device="meta").permute(
-            *range(len(shape))[::-1]
-        )
-        ops.attention(*tensors, mask, scale=scale)
-    assert set(given) == {(torch.float16, 37, 1, True)}
+        mask = layouts.transposed(torch.empty(shape, dtype=dtype, device="meta"))
+        ops.attention(*FUSED.tensors(torch.float16, "meta"), mask, scale=scale)
+        mask = given["mask"]
+        assert (mask.dtype, mask.shape[-1], mask.stride(-1)) == (torch.float16, 37, 1)
+        assert given["scale"] == 1
+
+
+@pytest.mark.parametrize("layout", [layouts.offset, layouts.padded, layouts.repeated])
+def test_a_gpu_gets_a_copy_of_what_is_misaligned(given, layout):
+    case = cases.attention((2, 3), (8, 40), (16, 16), mask=(8, 40))
+    tensors = [layout(t).requires_grad_() for t in case.tensors(torch.float16, "meta")]
+    ops.attention(*tensors).backward(tensors[0])
+    for name in ("query", "key", "value", "gradient"):
+        assert given[name].is_contiguous() and not given[name].storage_offset(), name
+    assert not given["mask"].storage_offset()
+
+
+def test_a_gpu_gets_no_copy_of_the_heads_of_one_projection(given):
+    projected = torch.empty(2, 8, 3, 4, 16, dtype=torch.float16, device="meta")
+    ops.attention(*(tensors := projected.permute(2, 0, 3, 1, 4).unbind()))
+    assert [id(given[name]) for name in ("query", "key", "value")] == [*map(id, tensors)]
 
 
 @each_dtype([*HALF_DTYPES, torch.float64])
@@ -255,9 +278,11 @@ def test_only_pytorchs_fused_kernel_may_refuse_a_derivative(case, backend, trans
 def test_auto_is_pytorchs_call_and_nothing_else(is_causal):
     tensors = [t.requires_grad_() for t in FUSED.tensors(torch.float32)]
 
+    grad = torch.ones_like(tensors[0])
+
     def calls(attend):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
-            torch.autograd.grad(attend(*tensors, is_causal=is_causal).sum(), tensors)
+            torch.autograd.grad(attend(*tensors, is_causal=is_causal), tensors, grad)
         return [event.name for event in profiler.events() if event.name != "aten::to"]
 
     assert calls(ops.attention) == calls(F.scaled_dot_product_attention)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tutorial_ops.operators.attention import composed
+from tutorial_ops.operators.attention import composed, gpu_layouts
 from tutorial_ops.operators.attention.causal import causal_mask
 from tutorial_ops.operators.precision import autocast_is_on, without_autocast
 from tutorial_ops.operators.tracing import is_exporting
@@ -58,25 +58,9 @@ def _attend(
             mask = mask.double()
         elif not query.is_cpu:
             query, key, value = query.float(), key.float(), value.float()
-    if mask is not None and not query.is_cpu:
-        mask = _as_gpu_kernels_need(mask, query, key)
-    output = F.scaled_dot_product_attention(
-        query, key, value, mask, is_causal=is_causal, scale=scale
-    )
+    attend = F.scaled_dot_product_attention if query.is_cpu else gpu_layouts.attend
+    output = attend(query, key, value, mask, is_causal=is_causal, scale=scale)
     return output if output.dtype == dtype else output.to(dtype)
-
-
-def _as_gpu_kernels_need(mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    """A float mask with an element for each key, side by side in memory.
-
-    For cuDNN, False becomes a finite number, so a row that sees no key would attend to all. A mask
-    that is broadcast along the keys is refused in float32, and in a half type faults the GPU.
-    """
-    if mask.dtype == torch.bool:
-        mask = torch.where(mask, 0, query.new_full((), -torch.inf))
-    if mask.shape[-1] == key.shape[-2] and mask.stride(-1) == 1:
-        return mask
-    return mask.expand(*mask.shape[:-1], key.shape[-2]).contiguous()
 
 
 def _may_be_few(keys: int) -> bool:
