@@ -7,6 +7,13 @@ from nbformat.v4 import new_code_cell, new_notebook
 from tools.lessons import ROOT, code_cells, execute, read, tags
 from tutorial_ops.course.exercise import all_exercises
 
+# IPython 7 puts its own extensions on the path, and among them is another package called `tests`.
+FIND_THE_TESTS = f"""
+import sys
+sys.path[:] = [path for path in sys.path if not path.endswith("IPython/extensions")]
+sys.path.append({str(ROOT)!r})
+"""
+
 
 def exercise_cells(notebook):
     """(exercise, its stub's cell, its check's cell) for each exercise of `notebook`."""
@@ -39,7 +46,7 @@ def run_with_answers(path, answers, *, prelude="", skip=None, environment=None):
             cells.append(new_code_cell(cell.source))
             others.append((cell, cells[-1]))
     cells.insert(1, new_code_cell(prelude))
-    cells.insert(0, new_code_cell(f"import sys; sys.path.append({str(ROOT)!r})"))
+    cells.insert(0, new_code_cell(FIND_THE_TESTS))
     notebook = new_notebook()
     notebook.cells = cells
     execute(notebook, environment)
