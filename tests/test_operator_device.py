@@ -24,6 +24,7 @@ print(json.dumps(list(calls)))
 """
 FILES = ["test_contract.py", "test_extremes.py", "test_modules.py", "test_attention.py"]
 # The stand-in has no negative bit, no deepcopy, and none of the zero tensors of forward mode.
+# A test that puts its tensors on the meta device says so in its name.
 BEYOND_THE_STAND_IN = "negative_bit or copies_ or derivative or transforms or meta"
 
 

@@ -79,7 +79,7 @@ def given(monkeypatch):
     return found
 
 
-def test_a_gpu_gets_a_float_mask_for_each_key_and_a_positive_scale(given):
+def test_meta_tensors_get_a_float_mask_for_each_key_and_a_positive_scale(given):
     for shape, dtype, scale in itertools.product(MASK_SHAPES, [torch.bool, torch.half], [0, -1, 1]):
         mask = layouts.transposed(torch.empty(shape, dtype=dtype, device="meta"))
         ops.attention(*FUSED.tensors(torch.float16, "meta"), mask, scale=scale)
@@ -89,7 +89,7 @@ def test_a_gpu_gets_a_float_mask_for_each_key_and_a_positive_scale(given):
 
 
 @pytest.mark.parametrize("layout", [layouts.offset, layouts.padded, layouts.repeated])
-def test_a_gpu_gets_a_copy_of_what_is_misaligned(given, layout):
+def test_meta_tensors_get_a_copy_of_what_is_misaligned(given, layout):
     case = cases.attention((2, 3), (8, 40), (16, 16), mask=(8, 40))
     tensors = [layout(t).requires_grad_() for t in case.tensors(torch.float16, "meta")]
     ops.attention(*tensors).backward(tensors[0])
@@ -98,7 +98,7 @@ def test_a_gpu_gets_a_copy_of_what_is_misaligned(given, layout):
     assert not given["mask"].storage_offset()
 
 
-def test_a_gpu_gets_no_copy_of_the_heads_of_one_projection(given):
+def test_meta_tensors_get_no_copy_of_the_heads_of_one_projection(given):
     projected = torch.empty(2, 8, 3, 4, 16, dtype=torch.float16, device="meta")
     ops.attention(*(tensors := projected.permute(2, 0, 3, 1, 4).unbind()))
     assert [id(given[name]) for name in ("query", "key", "value")] == [*map(id, tensors)]
