@@ -52,26 +52,53 @@ with pytest.raises(BuildError, match="another namespace"):
     )
 
 
-def test_the_stable_interface_reloads_and_survives_a_bad_schema():
-    run_python("""
-        import pytest, torch
-        from tutorial_ops import load_inline
+STABLE = """
+import pytest, torch
+from tutorial_ops import load_inline
+from tutorial_ops.toolchain import BuildError
 
-        source = '''
-            #include <torch/csrc/stable/library.h>
-            int64_t f() { return %d; }
-            STABLE_TORCH_LIBRARY(stable, m) { m.def("f() -> int"); }
-            STABLE_TORCH_LIBRARY_IMPL(stable, CompositeExplicitAutograd, m) {
-              m.impl("f", TORCH_BOX(&f));
-            }
-        '''
-        for n in (1, 2):
-            load_inline("stable", source % n, no_implicit_headers=True, is_python_module=False)
-            assert torch.ops.stable.f() == n
+SOURCE = '''
+    #include <torch/csrc/stable/library.h>
+    int64_t f() { return %d; }
+    STABLE_TORCH_LIBRARY(stable, m) { m.def("f() -> int"); }
+    STABLE_TORCH_LIBRARY_IMPL(stable, CompositeExplicitAutograd, m) {
+      m.impl("f", TORCH_BOX(&f));
+    }
+'''
 
-        broken = (source % 3).replace('m.def(', 'm.def("fine() -> ()"); m.def("bad("); m.def(')
-        with pytest.raises(RuntimeError, match="could not register"):
-            load_inline("stable", broken, no_implicit_headers=True, is_python_module=False)
-        assert torch.ops.stable.f() == 2
-        assert not hasattr(torch.ops.stable, "fine")
-    """)
+def load(source):
+    load_inline("stable", source, no_implicit_headers=True, is_python_module=False)
+"""
+
+
+def test_the_stable_interface_reloads_and_survives_a_mistake():
+    run_python(
+        STABLE
+        + """
+for n in (1, 2):
+    load(SOURCE % n)
+    assert torch.ops.stable.f() == n
+
+edited = (SOURCE % 3).replace('m.def(', 'm.def("fine() -> ()"); m.def(')
+for right, wrong, named in [
+    ("f() -> int", "unclosed(", "unclosed"),
+    ('m.impl("f"', 'm.impl("elsewhere::f"', "elsewhere"),
+    ("CompositeExplicitAutograd", "Abacus", "Abacus"),
+]:
+    with pytest.raises(BuildError, match=f"(?s)could not register.*{named}"):
+        load(edited.replace(right, wrong))
+    assert torch.ops.stable.f() == 2
+    assert not hasattr(torch.ops.stable, "fine")
+"""
+    )
+
+
+def test_a_namespace_that_python_owns_is_an_error_in_the_stable_interface_too():
+    run_python(
+        STABLE
+        + """
+owner = torch.library.Library("stable", "DEF")
+with pytest.raises(BuildError, match="(?s)'stable'.*another namespace"):
+    load(SOURCE % 1)
+"""
+    )

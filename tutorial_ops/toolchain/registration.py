@@ -14,6 +14,7 @@ from tutorial_ops.toolchain.diagnostics import BuildError
 
 _REPORT = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _RESTART = "Restart Python (in a notebook, the kernel), or use another namespace."
+_TAKEN = re.compile(r"single TORCH_LIBRARY|Claiming the namespace|multiple times|C\+\+ signatures")
 
 
 class _Blocks:
@@ -71,7 +72,7 @@ def register(name: str, library: ctypes.CDLL) -> bool:
         old.unregister()
 
     problem = new.register()
-    if problem and re.search("single TORCH_LIBRARY|multiple times|C\\+\\+ signatures", problem):
+    if problem and _TAKEN.search(problem):
         problem += f"\n{_RESTART}"
     if not problem and (problem := _changed_types(new.namespaces)):
         new.unregister()
