@@ -5,6 +5,7 @@ from dataclasses import dataclass
 _COMPOSING, _FUNCTIONS = "01_composing_ops", "02_autograd_functions"
 _VECTORISING, _PRECISION = "03_vectorising_backward", "04_fp16_stability"
 _KERNELS, _ATEN = "05_cuda_load_inline", "06_aten_native_kernels"
+_LIBRARY = "10_torch_library"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ KINDS = {
         "skip an empty launch, and put a barrier or an atomic between threads that share memory.",
         _KERNELS,
     ),
+    "index-overflow": Kind(
+        "Compute offsets in 64 bits. Widen the index before it is multiplied: `int64_t` in C++, "
+        "`.to(tl.int64)` in Triton.",
+        _KERNELS,
+    ),
     "hang": Kind(
         "Find the loop whose exit depends on the data. Use a closed form, or cap its iterations.",
         _VECTORISING,
@@ -50,6 +56,11 @@ KINDS = {
     ),
     "mutates-gradient": Kind(
         "Write to a new tensor: autograd may hand the same gradient to other branches.",
+        _FUNCTIONS,
+    ),
+    "stale-state": Kind(
+        "Compute it again on each call. If it must be cached, key the cache on everything that it "
+        "depends on: an address, a shape or `_version` does not identify a tensor's values.",
         _FUNCTIONS,
     ),
     "wrong-forward": Kind(
@@ -94,6 +105,21 @@ KINDS = {
         "leave it unchanged in backward. Share no buffer between calls.",
         _FUNCTIONS,
     ),
+    "bad-registration": Kind(
+        "Declare each argument that the kernel writes, return new tensors, give the fake kernel "
+        "the real shapes, strides and dtypes, and register a backward. Then run `opcheck`.",
+        _LIBRARY,
+    ),
+    "grad-mode": Kind(
+        "Compute the same output whether or not a gradient is needed. Read `ctx.saved_tensors` "
+        "once, and do not rely on `_version`, `grad_fn` or the identity of a saved tensor.",
+        _FUNCTIONS,
+    ),
+    "view-output": Kind(
+        "Allocate the output in its final shape and let the kernel write to a view of it, or "
+        "reshape outside the Function. Return a `clone()` of an input that is passed through.",
+        _FUNCTIONS,
+    ),
     "unsafe-save": Kind(
         "Keep tensors with `ctx.save_for_backward`, which checks their versions and frees them.",
         _FUNCTIONS,
@@ -111,6 +137,11 @@ KINDS = {
         "Decorate forward with `torch.amp.custom_fwd` and backward with `custom_bwd`. For an "
         "operator that needs float32, pass `cast_inputs=torch.float32`.",
         _PRECISION,
+    ),
+    "wrong-transform": Kind(
+        "Give the operator a `jvp` and a `vmap` rule that cover every argument and every position "
+        "of the batch dimension, or make it raise under that transform.",
+        _LIBRARY,
     ),
     "double-backward": Kind(
         "Build backward from differentiable operations on saved inputs and outputs, or raise in "
