@@ -41,7 +41,7 @@ def test_the_public_names():
         *("gelu", "layer_norm", "layer_norm_2d", "fused_mlp", "attention", "backends"),
         "linear_cross_entropy",
         *("GELU", "LayerNorm", "LayerNorm2d", "FusedMLP", "swap_modules"),
-        *("load_inline", "load_kernels", "KernelError", "diagnose"),
+        *("load", "load_inline", "load_kernels", "BuildError", "KernelError", "diagnose"),
     }
     assert set(course.__all__) == {
         *("check", "hint", "solution", "progress", "setup", "note"),

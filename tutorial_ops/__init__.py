@@ -10,10 +10,11 @@ from tutorial_ops.operators.linear_cross_entropy import linear_cross_entropy
 from tutorial_ops.operators.mlp import fused_mlp
 from tutorial_ops.operators.modules import GELU, FusedMLP, LayerNorm, LayerNorm2d
 from tutorial_ops.swapping import swap_modules
-from tutorial_ops.toolchain import KernelError, load_inline, load_kernels
+from tutorial_ops.toolchain import BuildError, KernelError, load, load_inline, load_kernels
 
 __all__ = [
     "GELU",
+    "BuildError",
     "FusedMLP",
     "KernelError",
     "LayerNorm",
@@ -26,6 +27,7 @@ __all__ = [
     "layer_norm",
     "layer_norm_2d",
     "linear_cross_entropy",
+    "load",
     "load_inline",
     "load_kernels",
     "swap_modules",

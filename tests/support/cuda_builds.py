@@ -32,7 +32,7 @@ def record(path):
 
     def recording_library(self, source, *args, **kwargs):
         build_library(self, source, *args, **kwargs)
-        append({"function": "load_kernels", "source": source, "kernels": list(self.functions)})
+        append({"function": "load_kernels", "source": source.text, "kernels": list(self.functions)})
 
     def recording_extension(request, *args, **kwargs):
         result = load_extension(request, *args, **kwargs)
@@ -97,7 +97,7 @@ def compile_with_nvcc(entry, *, colab=False, architectures=ARCHITECTURES):
             compiler, link = targets.nvcc_tools(gencode)
         else:
             request = _extension(entry)
-            sources, text = request.sources, extension.cuda_file(request, emulate=False)
+            sources, text = request.sources, extension.cuda_file(request, emulate=False)[0]
             # A CPU build of torch lacks the header that this macro stands in for.
             flags = [*extension.nvcc_flags(request), "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", *gencode]
             compiler, link = driver.gpu(*flags), driver.linker()

@@ -49,7 +49,8 @@ def label(path):
 
 
 def declared(path):
-    return kernel_library.Library(path.read_text(), targets.Emulator(sanitize=False)).declarations
+    source = kernel_library.KernelSource(path.read_text())
+    return kernel_library.Library(source, targets.Emulator(sanitize=False)).declarations
 
 
 def variants(case):

@@ -59,7 +59,8 @@ def test_it_takes_every_keyword_of_torch_with_its_default():
         return {name: p.default for name, p in inspect.signature(function).parameters.items()}
 
     # Not every supported torch has the latest keyword.
-    assert defaults(load_inline) == {"gil_not_used": False} | defaults(cpp_extension.load_inline)
+    added = {"gil_not_used": False, "sanitize": False}
+    assert defaults(load_inline) == added | defaults(cpp_extension.load_inline)
     assert {*extension.HALF_FLAGS, "--expt-relaxed-constexpr"} == {*cpp_extension.COMMON_NVCC_FLAGS}
 
 
@@ -121,7 +122,7 @@ def test_bindings_declare_that_they_need_no_gil_only_if_asked(monkeypatch):
     options = {"cpp_sources": "int f() { return 3; }", "functions": "f", "is_python_module": True}
     monkeypatch.setattr(inline, "load_extension", lambda request, *rest: request)
     for asked in (False, True):
-        text = extension.main_file(bare("free", **options, gil_not_used=asked))
+        text = extension.main_file(bare("free", **options, gil_not_used=asked))[0]
         assert ("mod_gil_not_used" in text) == asked
 
 

@@ -10,7 +10,7 @@ import torch
 from tutorial_ops.emulator.scanner import normalise
 from tutorial_ops.toolchain.advice import advise, unpaired_bracket
 
-# The strings that were compiled, by the label that `labelled` gave to each.
+# What was compiled, by the label that `labelled` gave to each: a string's name, or a file's path.
 Sources = Mapping[str, str]
 
 _MAX_ERRORS = 3
@@ -25,9 +25,6 @@ _REFUSAL = "the CPU emulator does not support"
 _HINTS = {
     r"Python\.h": "Install Python's headers: `sudo apt install python3-dev` on Debian or Ubuntu.",
     r"Killed signal": "The compiler was killed, most likely for want of memory.",
-    r"\.(cuh|h|hpp), line.*before '<' token": (
-        "The emulator reads <<<...>>> only in the strings. Move the launch out of the header."
-    ),
     _REFUSAL: "docs/emulator.md lists what the emulator runs.",
 }
 
@@ -50,7 +47,21 @@ class _Error:
 
 def labelled(label: str, source: str) -> str:
     """Make the compiler count lines from the start of `source`, and call it `label`."""
-    return f'#line 1 "{label}"\n{normalise(source)}\n\n'
+    escaped = label.replace("\\", "\\\\").replace('"', '\\"')
+    return f'#line 1 "{escaped}"\n{normalise(source)}\n\n'
+
+
+def label_of(file: str) -> str:
+    """One spelling for a file that a compiler or a debugger names."""
+    folder, name = os.path.split(file)
+    return os.path.join(os.path.realpath(folder), name) if os.path.isabs(file) else file
+
+
+def place(sources: Sources, label: str, line: int) -> str:
+    """As in "tile.cuh, line 3". A file's folder is shown only if another has the same name."""
+    name = os.path.basename(label)
+    is_ambiguous = sum(os.path.basename(other) == name for other in sources) > 1
+    return f"{label if is_ambiguous else name}, line {line}"
 
 
 def quote(sources: Sources, label: str, line: int) -> str:
@@ -81,9 +92,9 @@ def compile_error(what: str, log: str, sources: Sources) -> BuildError:
 def reject_missing_return(what: str, log: str, sources: Sources) -> None:
     """Raise on a function with no `return`. g++ only warns, and calling it kills the process."""
     pattern = r"^(.*): warning: (no return statement in function returning non-void).*$"
-    for place, text in re.findall(pattern, log, re.MULTILINE):
-        if place.split(":")[0] in sources:
-            raise compile_error(what, f"{place}: error: {text}", sources)
+    for where, text in re.findall(pattern, log, re.MULTILINE):
+        if label_of(re.sub(r"(:\d+)+$", "", where)) in sources:
+            raise compile_error(what, f"{where}: error: {text}", sources)
 
 
 def load_error(what: str, error: Exception, sources: Sources) -> BuildError:
@@ -95,7 +106,7 @@ def load_error(what: str, error: Exception, sources: Sources) -> BuildError:
     function = torch._C._demangle(missing[1])  # type: ignore[attr-defined]
     name = re.findall(r"\w+", re.split(r"[(<\[]", function)[0])[-1]
     mentions = [
-        f"{label}, line {number}:\n{quote(sources, label, number)}"
+        f"{place(sources, label, number)}:\n{quote(sources, label, number)}"
         for label, source in sources.items()
         for number, line in enumerate(normalise(source).split("\n"), 1)
         if re.search(rf"\b{name}\s*[(<]", line)
@@ -113,18 +124,18 @@ def _errors(log: str) -> Iterator[_Error]:
     includes: list[tuple[str, int]] = []
     for line in log.splitlines():
         if included := re.match(r"(?:In file included| +) from (.*?):(\d+)[:,]", line):
-            includes.append((included[1], int(included[2])))
+            includes.append((label_of(included[1]), int(included[2])))
         elif instantiated := re.search(r"at line (\d+) of (.*?) *$", line):
             if current:
-                current.places.append((instantiated[2], int(instantiated[1])))
+                current.places.append((label_of(instantiated[2]), int(instantiated[1])))
         elif message := _MESSAGE.fullmatch(line):
-            place = message["file"], int(message["line"] or message["nvcc_line"])
+            where = label_of(message["file"]), int(message["line"] or message["nvcc_line"])
             level, text = message["level"], message["text"]
             if level is None:  # "required from here" comes before its error
-                context.append(place)
+                context.append(where)
             elif level == "note":
                 if current and re.search(r"expansion of|expanded from|requested here", text):
-                    current.places.append(place)
+                    current.places.append(where)
                 elif current and re.search(
                     r"^suggested.*: \S|no known conversion|you forget", text
                 ):
@@ -132,7 +143,7 @@ def _errors(log: str) -> Iterator[_Error]:
             else:
                 if current:
                     yield current
-                current = _Error(text, [place, *context], includes) if level == "error" else None
+                current = _Error(text, [where, *context], includes) if level == "error" else None
                 context, includes = [], []
     if current:
         yield current
@@ -147,7 +158,9 @@ def _advice(error: _Error, sources: Sources) -> str | None:
             break
     # After an unclosed brace, the compiler first stumbles beyond the end of the source.
     unpaired = {label: unpaired_bracket(source) for label, source in sources.items()}
-    found = [f"In {label}: {advice}" for label, advice in unpaired.items() if advice]
+    found = [
+        f"In {os.path.basename(label)}: {advice}" for label, advice in unpaired.items() if advice
+    ]
     return found[0] if len(found) == 1 else None
 
 
@@ -155,9 +168,9 @@ def _show(error: _Error, sources: Sources) -> str:
     text = "\n".join(_shorten(text) for text in [error.text, *error.notes[:1]])
     for label, line in error.places + error.includes:
         if label in sources:
-            return f"{label}, line {line}: error: {text}\n{quote(sources, label, line)}".rstrip()
-    file, line = error.places[0]
-    return f"{os.path.basename(file)}, line {line}: error: {text}"
+            shown = f"{place(sources, label, line)}: error: {text}\n{quote(sources, label, line)}"
+            return shown.rstrip()
+    return f"{place(sources, *error.places[0])}: error: {text}"
 
 
 def _capital(text: str) -> str:

@@ -8,7 +8,7 @@ import ctypes
 import math
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,11 +38,15 @@ class Tool(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """One file to compile: `text` under the name `file`, or with no text the file at that path."""
+    """One file to compile: `text` under the name `file`, or with no text the file at that path.
+
+    `headers` are written beside it, by name.
+    """
 
     tool: Tool
     file: str
     text: str | None = None
+    headers: Mapping[str, str] = {}
 
 
 def host(*flags: str) -> Tool:
@@ -112,6 +116,9 @@ def build(
     """
 
     def run(workspace: Workspace) -> Any:
+        for unit in units:
+            for header, text in unit.headers.items():
+                workspace.write(header, text)
         details, pending = prepare(workspace), {}
         for stem, unit in objects.items():
             if unit.text is not None:

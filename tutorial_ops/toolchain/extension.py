@@ -1,11 +1,13 @@
-"""Build a PyTorch extension with the files and flags that torch's own `load_inline` would use.
+"""Build a PyTorch extension with the files and flags that torch's own loaders would use.
 
 The commands are run directly, because torch's builder can neither be interrupted cleanly nor say
 which headers a build read, and it takes the emulator's source for a request for a CUDA toolkit.
 """
 
-import itertools
+import functools
+import hashlib
 import os
+import re
 import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,10 +16,11 @@ from pathlib import Path
 import torch
 
 from tutorial_ops import emulator
-from tutorial_ops.toolchain import compilers, driver
+from tutorial_ops.toolchain import compilers, driver, flags
 from tutorial_ops.toolchain.build_errors import labelled
 from tutorial_ops.toolchain.cache import Entry
 from tutorial_ops.toolchain.driver import Unit
+from tutorial_ops.toolchain.source_files import SourceFiles
 
 # Those of torch.utils.cpp_extension.COMMON_NVCC_FLAGS. Kept, so that source which builds here
 # builds with torch's load_inline too.
@@ -28,12 +31,10 @@ HALF_FLAGS = (
     "-D__CUDA_NO_HALF2_OPERATORS__",
 )
 
-_ARCHITECTURE_OPTIONS = ("arch", "gencode", "gpu-architecture", "generate-code")
-
 
 @dataclass(frozen=True)
 class Extension:
-    """What `load_inline` was asked to build, with the defaults filled in."""
+    """What `load` or `load_inline` was asked to build, with the defaults filled in."""
 
     name: str
     cpp_sources: Sequence[str]
@@ -49,45 +50,63 @@ class Extension:
     use_pch: bool
     no_implicit_headers: bool
     gil_not_used: bool = False
+    sanitize: bool = False
+    # The text of each file that `load` was given, by its path. It is None for `load_inline`.
+    files: Mapping[str, str] | None = None
+
+    @functools.cached_property
+    def cpp_units(self) -> dict[str, SourceFiles]:
+        """What each run of the C++ compiler reads, by the name of the file that it is given."""
+        strings = {"main.cpp": _labels("cpp_sources", self.cpp_sources)}
+        return self._units(strings, self.cflags, cuda=False)
+
+    @functools.cached_property
+    def cuda_units(self) -> dict[str, SourceFiles]:
+        """The same for nvcc, or for the emulator."""
+        strings = {"cuda.cu": _labels("cuda_sources", self.cuda_sources)}
+        own = flags.for_preprocessor(self.cuda_cflags)
+        return self._units(strings if self.cuda_sources else {}, own, cuda=True)
+
+    def _units(
+        self, roots: dict[str, dict[str, str]], own_flags: Sequence[str], *, cuda: bool
+    ) -> dict[str, SourceFiles]:
+        if self.files is not None:
+            roots = {_unit_name(p): {p: t} for p, t in self.files.items() if is_cuda(p) == cuda}
+        search = [*(f"-I{path}" for path in self.include_paths), *own_flags]
+        return {name: SourceFiles(texts, search) for name, texts in roots.items()}
 
     @property
     def sources(self) -> dict[str, str]:
-        """Each string by the name that error messages give it."""
+        """Each string, file and header by its label, which error messages give."""
+        units = [*self.cpp_units.values(), *self.cuda_units.values()]
         bindings = {"functions": _bindings(self)} if self.functions is not None else {}
-        return {
-            **_labels("cpp_sources", self.cpp_sources),
-            **_labels("cuda_sources", self.cuda_sources),
-            **bindings,
-        }
+        return {label: text for unit in units for label, text in unit.sources.items()} | bindings
+
+
+def is_cuda(path: str) -> bool:
+    return path.endswith((".cu", ".cuh"))
 
 
 def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bool) -> Entry:
     """Compile and link `extension`, unless the cache has it."""
-    flags = common_flags(extension)
+    sanitize = extension.sanitize and emulate
     libraries = [*driver.TORCH_LIBRARIES, "-ltorch", "-ltorch_python"]
-    if extension.with_cuda and emulate:
-        flags += driver.EMULATOR_HEADERS
-    elif extension.with_cuda:
-        nvcc = compilers.nvcc()
-        flags += [flag for path in nvcc.include_paths for flag in ("-isystem", path)]
-        libraries += ["-lc10_cuda", "-ltorch_cuda", *_cuda_runtime(nvcc)]
-    flags += extension.cflags
-    if extension.use_pch and not extension.no_implicit_headers:
-        shared = driver.host(*(f for f in flags if not f.startswith("-DTORCH_EXTENSION_NAME=")))
-        flags += ["-include", driver.precompile("torch/extension.h", shared, verbose)]
+    if extension.with_cuda and not emulate:
+        libraries += ["-lc10_cuda", "-ltorch_cuda", *_cuda_runtime(compilers.nvcc())]
 
-    units = [Unit(driver.host(*flags), "main.cpp", main_file(extension))]
-    if extension.cuda_sources:
+    compiler = _cpp_compiler(extension, emulate=emulate, verbose=verbose)
+    units = [Unit(compiler, name, *main_file(extension, name)) for name in extension.cpp_units]
+    for name in extension.cuda_units:
         compiler = (
-            driver.emulated(*_emulator_flags(extension))
+            driver.emulated(*_emulator_flags(extension), sanitize=sanitize)
             if emulate
             else driver.gpu(*nvcc_flags(extension), *_architectures(extension))
         )
-        units.append(Unit(compiler, "cuda.cu", cuda_file(extension, emulate=emulate)))
+        units.append(Unit(compiler, name, *cuda_file(extension, name, emulate=emulate)))
     return driver.build(
         extension.name,
         units,
-        driver.linker(*extension.ldflags, *libraries),
+        driver.linker(*extension.ldflags, *libraries, sanitize=sanitize),
         what=f"extension {extension.name!r}",
         sources=extension.sources,
         inputs=[p for p in map(Path, extension.ldflags) if p.is_absolute() and p.is_file()],
@@ -96,27 +115,44 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
     )
 
 
-def main_file(extension: Extension) -> str:
-    text = "" if extension.no_implicit_headers else "#include <torch/extension.h>\n"
-    for label, source in _labels("cpp_sources", extension.cpp_sources).items():
-        text += labelled(label, source)
+def main_file(extension: Extension, name: str = "main.cpp") -> tuple[str, dict[str, str]]:
+    """The text of a C++ unit, and the headers that go beside it."""
+    own, headers = extension.cpp_units[name].rewritten()
+    text = ("" if extension.no_implicit_headers else "#include <torch/extension.h>\n") + own
     if extension.functions is not None:
         header = "Exceptions.h" if extension.with_pytorch_error_handling else "utils/pybind.h"
         text += labelled("main.cpp", f"#include <torch/csrc/{header}>")
         text += labelled("functions", _bindings(extension))
-    return text
+    return text, headers
 
 
-def cuda_file(extension: Extension, *, emulate: bool) -> str:
+def cuda_file(
+    extension: Extension, name: str = "cuda.cu", *, emulate: bool
+) -> tuple[str, dict[str, str]]:
+    """The text of a CUDA unit, and the headers that go beside it."""
     implicit = (
         () if extension.no_implicit_headers else ("torch/types.h", "cuda.h", "cuda_runtime.h")
     )
     text = "".join(f"#include <{header}>\n" for header in implicit)
     if emulate:
         text += "#include <emulator/aten.h>\n"
-    for label, source in _labels("cuda_sources", extension.cuda_sources).items():
-        text += labelled(label, emulator.translate(source) if emulate else source)
-    return text
+    own, headers = extension.cuda_units[name].rewritten(emulator.translate if emulate else str)
+    return text + own, headers
+
+
+def _cpp_compiler(extension: Extension, *, emulate: bool, verbose: bool) -> driver.Tool:
+    options = common_flags(extension)
+    if extension.with_cuda and emulate:
+        options += driver.EMULATOR_HEADERS
+    elif extension.with_cuda:
+        options += [flag for path in compilers.nvcc().include_paths for flag in ("-isystem", path)]
+    options += flags.without(extension.cflags, "-include")
+    if emulate:
+        options = flags.toolkit_last(options)
+    if extension.use_pch and not extension.no_implicit_headers:
+        shared = driver.host(*(f for f in options if not f.startswith("-DTORCH_EXTENSION_NAME=")))
+        options += ["-include", driver.precompile("torch/extension.h", shared, verbose)]
+    return driver.host(*options)
 
 
 def common_flags(extension: Extension) -> list[str]:
@@ -138,11 +174,15 @@ def common_flags(extension: Extension) -> list[str]:
 
 def nvcc_flags(extension: Extension) -> list[str]:
     """All but the architecture."""
-    own = extension.cuda_cflags
-    # nvcc refuses to be given either of these twice.
-    overridden = tuple(name for name in ("-O", "-std") if any(f.startswith(name) for f in own))
-    common = [flag for flag in common_flags(extension) if not flag.startswith(overridden)]
-    return [*common, *HALF_FLAGS, "--expt-relaxed-constexpr", *own]
+    defaults = [*common_flags(extension), *HALF_FLAGS, "--expt-relaxed-constexpr"]
+    return flags.overriding(defaults, flags.without(extension.cuda_cflags, "-include"))
+
+
+def _unit_name(path: str) -> str:
+    """A name for the copy of a file, which differs from that of a namesake in another folder."""
+    stem = re.sub(r"\W", "_", Path(path).stem[:64], flags=re.ASCII)
+    digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
+    return f"{stem}-{digest}{'.cu' if is_cuda(path) else '.cpp'}"
 
 
 def _labels(keyword: str, sources: Sequence[str]) -> dict[str, str]:
@@ -162,21 +202,15 @@ def _bindings(extension: Extension) -> str:
 
 
 def _emulator_flags(extension: Extension) -> list[str]:
-    """Of nvcc's flags, those that change what the source means. The rest are about a GPU's code."""
-    kept = [*common_flags(extension), *HALF_FLAGS]
+    kept = [*flags.toolkit_last(common_flags(extension)), *HALF_FLAGS]
     if not (extension.is_python_module or "TORCH_LIBRARY" in "".join(extension.sources.values())):
         kept.append("-DEMULATOR_CALLED_FROM_C")  # by ctypes, which cannot take exceptions
-    for flag, following in itertools.pairwise([*extension.cuda_cflags, ""]):
-        if flag in ("-D", "-U", "-I", "-isystem", "-include"):
-            kept += [flag, following]
-        elif flag.startswith(("-D", "-U", "-I", "-std=", "--std=")):
-            kept.append(flag)
-    return kept
+    return kept + flags.without(flags.for_emulator(extension.cuda_cflags), "-include")
 
 
 def _architectures(extension: Extension) -> list[str]:
     """As in torch: the caller's flags, or else TORCH_CUDA_ARCH_LIST, or else the visible GPUs."""
-    if any(flag.lstrip("-").startswith(_ARCHITECTURE_OPTIONS) for flag in extension.cuda_cflags):
+    if flags.names_an_architecture(extension.cuda_cflags):
         return []
     if os.environ.get("TORCH_CUDA_ARCH_LIST", "native") not in ("", "native"):
         from torch.utils.cpp_extension import _get_cuda_arch_flags  # slow to import

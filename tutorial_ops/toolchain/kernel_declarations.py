@@ -3,11 +3,14 @@
 Only names are read here. The types of the parameters come from the compiler: see launcher.cuh.
 """
 
+import functools
 import os
 import re
+from collections.abc import Container
 from typing import TypedDict
 
 from tutorial_ops.emulator.scanner import outline, partner, split_commas, without_directives
+from tutorial_ops.toolchain.build_errors import label_of
 
 # What nvcc's headers expand __global__ to, and a line that makes the emulator do the same.
 _MARKER = "__attribute__((global))"
@@ -20,9 +23,9 @@ class Declaration(TypedDict):
     overloaded: bool
 
 
-def find_kernels(preprocessed: str) -> dict[str, Declaration]:
-    """Return the kernels that the source itself defines, by their names with namespaces."""
-    code = without_directives(_own_lines(preprocessed)).replace(_MARKER, "__global__")
+def find_kernels(preprocessed: str, headers: Container[str] = ()) -> dict[str, Declaration]:
+    """Return the kernels of the source and of these headers, by their names with namespaces."""
+    code = without_directives(_own_lines(preprocessed, headers)).replace(_MARKER, "__global__")
     kernels: dict[str, Declaration] = {}
     for item in outline(code):
         left = code.find("(", item.start)
@@ -40,11 +43,16 @@ def find_kernels(preprocessed: str) -> dict[str, Declaration]:
     return kernels
 
 
-def _own_lines(preprocessed: str) -> str:
+def _own_lines(preprocessed: str, headers: Container[str]) -> str:
+    @functools.cache
+    def is_own(escaped: str) -> bool:
+        file = os.fsdecode(escaped.encode().decode("unicode_escape").encode("latin-1"))
+        return not os.path.isabs(file) or label_of(file) in headers  # a header has a full path
+
     lines, inside = [], True
     for line in preprocessed.split("\n"):
         if marker := re.match(r'#(?:line)? \d+ "(.*)"', line):
-            inside = not os.path.isabs(marker[1])  # a header has a full path
+            inside = is_own(marker[1])
         elif inside:
             lines.append(line)
     return "\n".join(lines)

@@ -4,10 +4,11 @@ import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 
-from tutorial_ops.toolchain import driver
+from tutorial_ops.toolchain import driver, flags
 from tutorial_ops.toolchain.arguments import Parameter
 from tutorial_ops.toolchain.build_errors import labelled
 from tutorial_ops.toolchain.kernel_declarations import KEEP_MARKER, Declaration, find_kernels
+from tutorial_ops.toolchain.source_files import SourceFiles
 from tutorial_ops.toolchain.targets import Function, Target
 from tutorial_ops.toolchain.workspace import Workspace
 
@@ -26,14 +27,23 @@ class _Export(ctypes.Structure):
     )
 
 
+class KernelSource:
+    """The string that `load_kernels` was given, with its flags and its headers."""
+
+    def __init__(self, text: str, nvcc_flags: Sequence[str] = ()) -> None:
+        self.text = text
+        self.files = SourceFiles({LABEL: text}, flags.for_preprocessor(nvcc_flags))
+        self.flags = flags.without(nvcc_flags, "-include")
+
+
 class Library:
     """Every plain kernel of `source` or, given an `instance` of a template, only that."""
 
-    def __init__(self, source: str, target: Target, instance: str | None = None) -> None:
-        self.sources = {LABEL: source}
+    def __init__(self, source: KernelSource, target: Target, instance: str | None = None) -> None:
+        self.sources = source.files.sources
         what = f"{f'kernel {instance}' if instance else 'the kernels'} for {target.description}"
-        compiler, link = target.tools()
-        own = labelled(LABEL, target.prepare(source))
+        compiler, link = target.tools(source.flags)
+        own, headers = source.files.rewritten(target.prepare)
         # The launcher comes first, where the source's macros (`#define count 4`) cannot reach it.
         launcher = labelled(LAUNCHER.name, target.prepare(LAUNCHER.read_text(encoding="utf-8")))
 
@@ -41,7 +51,8 @@ class Library:
             return [instance] if instance else plain_kernels(declarations)
 
         def write_exports(workspace: Workspace) -> dict[str, Declaration]:
-            declarations = find_kernels(driver.preprocess(workspace, compiler, KEEP_MARKER + own))
+            preprocessed = driver.preprocess(workspace, compiler, KEEP_MARKER + own)
+            declarations = find_kernels(preprocessed, self.sources)
             workspace.write("exports.h", exports(names(declarations)))
             return declarations
 
@@ -49,7 +60,7 @@ class Library:
         text = f'{launcher}{own}#include "exports.h"  // {instance!r}\n'
         entry = driver.build(
             "kernels",
-            [driver.Unit(compiler, "kernels.cu", text)],
+            [driver.Unit(compiler, "kernels.cu", text, headers)],
             link,
             prepare=write_exports,
             what=what,

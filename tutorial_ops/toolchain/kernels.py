@@ -14,9 +14,9 @@ import torch
 from torch.compiler import disable, is_dynamo_compiling
 
 from tutorial_ops.emulator import KernelError, Trace
-from tutorial_ops.toolchain import arguments, compilers, device_variables
+from tutorial_ops.toolchain import arguments, compilers, device_variables, flags
 from tutorial_ops.toolchain.arguments import Packer, Shape
-from tutorial_ops.toolchain.kernel_library import Library
+from tutorial_ops.toolchain.kernel_library import KernelSource, Library
 from tutorial_ops.toolchain.occupancy import Occupancies, occupancies
 from tutorial_ops.toolchain.targets import Emulator, Function, Gpu, Target
 
@@ -24,7 +24,13 @@ from tutorial_ops.toolchain.targets import Emulator, Function, Gpu, Target
 # neither the compiler nor the launcher. `disable` as a decorator would add seconds to the import.
 
 
-def load_kernels(source: str, sanitize: bool = False) -> "Kernels":
+def load_kernels(
+    source: str,
+    sanitize: bool = False,
+    *,
+    extra_include_paths: Sequence[flags.PathLike] | None = None,
+    extra_cuda_cflags: Sequence[str] | None = None,
+) -> "Kernels":
     """Compile CUDA `source`, which includes no torch header, and return its kernels.
 
         kernels = load_kernels(source)
@@ -38,21 +44,31 @@ def load_kernels(source: str, sanitize: bool = False) -> "Kernels":
     barrier that some threads miss, and a read of shared memory that was never written. CUDA tensors
     are then tried on the emulator, as copies, before they go to the GPU.
 
+    Headers are looked for in `extra_include_paths`, and their kernels are returned too.
+    `extra_cuda_cflags` go to nvcc, and those such as `-D` to the emulator too.
+
     Raises `BuildError` if the source does not compile.
     """
     if not isinstance(source, str):
         raise TypeError(f"source must be a string of CUDA C++, not {type(source).__name__}.")
+    folders = [f"-I{path}" for path in flags.paths("extra_include_paths", extra_include_paths)]
+    nvcc_flags = [*folders, *flags.split("extra_cuda_cflags", extra_cuda_cflags)]
+    return _load(KernelSource(source, nvcc_flags), sanitize)
+
+
+def _load(source: KernelSource, sanitize: bool) -> "Kernels":
     return Kernels(_Program(source, sanitize))
 
 
 class _Program:
     """One source, and its builds for each target and template instance that has been needed."""
 
-    def __init__(self, source: str, sanitize: bool) -> None:
+    def __init__(self, source: KernelSource, sanitize: bool) -> None:
         self.source = source
         self.sanitize = sanitize
         self._libraries: dict[tuple[Target, str | None], Library] = {}
-        self.has_variables = device_variables.with_variables_listed(source) != source
+        text = source.files.text
+        self.has_variables = device_variables.with_variables_listed(text) != text
         self._last_run: dict[Target, Path] = {}
         self.default_target: Target = (
             Emulator(sanitize) if sanitize or compilers.why_emulate() else _current_gpu()
@@ -126,7 +142,7 @@ class Kernels:
         return [name.rpartition("::")[2] for name in self.__program.declarations]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return load_kernels, (self.__program.source, self.__program.sanitize)
+        return _load, (self.__program.source, self.__program.sanitize)
 
     def __repr__(self) -> str:
         return f"<kernels: {', '.join(self.__program.declarations)}>"

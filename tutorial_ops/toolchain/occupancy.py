@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tutorial_ops._tables import table
 from tutorial_ops.toolchain.build_errors import labelled
 from tutorial_ops.toolchain.cache import OUTPUT, cached
-from tutorial_ops.toolchain.kernel_library import LABEL, LAUNCHER
+from tutorial_ops.toolchain.flags import without_architecture
+from tutorial_ops.toolchain.kernel_library import LAUNCHER, KernelSource
 from tutorial_ops.toolchain.targets import nvcc_tools
 from tutorial_ops.toolchain.workspace import Workspace
 
@@ -68,7 +69,7 @@ class Occupancies(dict[str, Occupancy]):
 
 
 def occupancies(
-    source: str, kernel: str, threads: int, dynamic_bytes: int, cards: Sequence[str]
+    source: KernelSource, kernel: str, threads: int, dynamic_bytes: int, cards: Sequence[str]
 ) -> Occupancies:
     for name in cards:
         if not isinstance(name, str) or name not in CARDS:
@@ -105,13 +106,15 @@ def _rounded_up(number: int, unit: int) -> int:
     return math.ceil(number / unit) * unit
 
 
-def _needs(source: str, kernel: str, card: str) -> list[int]:
+def _needs(source: KernelSource, kernel: str, card: str) -> list[int]:
     """Registers, local, spilled and static shared bytes, and the most threads, or 0 for any."""
     number = CARDS[card].architecture
-    compiler, _ = nvcc_tools([f"-gencode=arch=compute_{number},code=sm_{number}"])
+    architecture = f"-gencode=arch=compute_{number},code=sm_{number}"
+    compiler, _ = nvcc_tools([architecture, *without_architecture(source.flags)])
+    own, _ = source.files.rewritten()
     # The variable's value in the PTX tells which of the source's kernels is the one that is wanted.
     pointer = f'extern "C" {{ __device__ void* tutorial_ops_wanted = (void*)&::{kernel}; }}\n'
-    text = labelled(LAUNCHER.name, LAUNCHER.read_text(encoding="utf-8")) + labelled(LABEL, source)
+    text = labelled(LAUNCHER.name, LAUNCHER.read_text(encoding="utf-8")) + own
     text += labelled("the kernel's name", pointer)
 
     def build(workspace: Workspace) -> list[int]:
@@ -126,6 +129,6 @@ def _needs(source: str, kernel: str, card: str) -> list[int]:
         found = [*(re.search(f, report) for f in figures), re.search(r"\.maxntid (\d+)", head)]
         return [int(match[1]) if match else 0 for match in found]
 
-    what, sources = f"kernel {kernel} for the {card}", {LABEL: source}
+    what, sources = f"kernel {kernel} for the {card}", source.files.sources
     key = [text, compiler]
     return cached("needs", key, build, what=what, sources=sources, quiet_for=3.0).details

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -14,9 +15,10 @@ import torch
 from tutorial_ops import emulator
 from tutorial_ops.toolchain import compilers, driver
 from tutorial_ops.toolchain.arguments import Parameter, Shape
-from tutorial_ops.toolchain.build_errors import Sources, quote
+from tutorial_ops.toolchain.build_errors import Sources, label_of, place, quote
 from tutorial_ops.toolchain.device_variables import with_variables_listed
 from tutorial_ops.toolchain.driver import Tool, Unit
+from tutorial_ops.toolchain.flags import for_emulator, names_an_architecture, overriding
 
 Addresses = ctypes.Array[ctypes.c_void_p]  # of a launch's arguments
 
@@ -54,10 +56,10 @@ class Emulator:
         emulator_runtime()
         return emulator.translate(with_variables_listed(source))
 
-    def tools(self) -> tuple[Tool, Tool]:
+    def tools(self, nvcc_flags: Sequence[str]) -> tuple[Tool, Tool]:
         """The compiler and the linker. As in nvcc, a kernel has no variable-length array."""
         flags = "-std=c++17", "-O2", "-fvisibility=hidden", "-Werror=vla"
-        compiler = driver.emulated(*flags, sanitize=self.sanitize)
+        compiler = driver.emulated(*flags, *for_emulator(nvcc_flags), sanitize=self.sanitize)
         return compiler, driver.linker(sanitize=self.sanitize)
 
     def launch(
@@ -99,9 +101,11 @@ class Gpu:
     def prepare(self, source: str) -> str:
         return with_variables_listed(source)
 
-    def tools(self) -> tuple[Tool, Tool]:
+    def tools(self, nvcc_flags: Sequence[str]) -> tuple[Tool, Tool]:
+        if names_an_architecture(nvcc_flags):
+            return nvcc_tools(nvcc_flags)
         capability = torch.cuda.get_device_capability(self.device)
-        return nvcc_tools(compilers.architecture_flags(capability))
+        return nvcc_tools([*compilers.architecture_flags(capability), *nvcc_flags])
 
     def launch(self, function: Function, shape: Shape, addresses: Addresses, args: object) -> int:
         index = self.device.index
@@ -116,8 +120,9 @@ class Gpu:
 Target = Emulator | Gpu
 
 
-def nvcc_tools(architecture_flags: Sequence[str]) -> tuple[Tool, Tool]:
-    flags = "-std=c++17", "-O3", "-lineinfo", "--expt-relaxed-constexpr", *architecture_flags
+def nvcc_tools(nvcc_flags: Sequence[str]) -> tuple[Tool, Tool]:
+    """The compiler and the linker. The flags include the architecture."""
+    flags = overriding(["-std=c++17", "-O3", "-lineinfo", "--expt-relaxed-constexpr"], nvcc_flags)
     libraries = [f"-L{path}" for path in compilers.nvcc().library_paths]
     return driver.gpu(*flags, "-Xcompiler", "-fvisibility=hidden"), driver.gpu(*libraries)
 
@@ -141,8 +146,13 @@ def _own_lines(library: Path, sources: Sources, offsets: Sequence[int]) -> list[
     if not (tool and offsets):
         return []
     listing = compilers.ask(tool, "-i", "-e", str(library), *map(hex, offsets)).stdout
-    places = re.findall(r"([^/\n]+):(\d+)(?: \(.*\))?$", listing, re.MULTILINE)
-    return [(file, int(line)) for file, line in dict.fromkeys(places) if file in sources]
+    places = re.findall(r"^(.+):(\d+)(?: \(.*\))?$", listing, re.MULTILINE)
+    # The label of a string comes after the folder in which it was compiled.
+    return [
+        (label, int(line))
+        for file, line in dict.fromkeys(places)
+        for label in {label_of(file), os.path.basename(file)} & sources.keys()
+    ]
 
 
 def _source_line(library: Path, sources: Sources, offsets: Sequence[int]) -> str:
@@ -154,7 +164,7 @@ def _source_line(library: Path, sources: Sources, offsets: Sequence[int]) -> str
     if compilers.addr2line() is None:
         return "a line that needs addr2line to be shown. Install binutils."
     own = _own_lines(library, sources, offsets)
-    shown = [f"{file}, line {line}:\n{quote(sources, file, line)}" for file, line in own]
+    shown = [f"{place(sources, file, line)}:\n{quote(sources, file, line)}" for file, line in own]
     return "\ncalled from ".join(shown[:4])
 
 
