@@ -1,11 +1,16 @@
 """Loaded for every pytest run: masks what `note` prints, and shields the developer's progress."""
 
+import gc
 import re
 import tempfile
 from pathlib import Path
 
 import pytest
 from nbformat import NotebookNode
+
+# torch and the collected tests are a million objects that never die. By default the garbage
+# collector keeps walking over them, which takes a fifth of the time.
+gc.set_threshold(100_000)
 
 # The prefix is spelled out because stored lessons depend on it.
 _MASKED = re.compile(r"^~ .*\n", re.MULTILINE)
