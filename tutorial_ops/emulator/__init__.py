@@ -8,10 +8,11 @@ here starts a compiler: toolchain/driver.py does.
 from pathlib import Path
 
 from tutorial_ops.emulator.faults import KernelError
+from tutorial_ops.emulator.host_code import translate_host
 from tutorial_ops.emulator.runtime import Pointer, Runtime
 from tutorial_ops.emulator.trace import Trace
 from tutorial_ops.emulator.translation import translate
 
-__all__ = ["FOLDER", "KernelError", "Pointer", "Runtime", "Trace", "translate"]
+__all__ = ["FOLDER", "KernelError", "Pointer", "Runtime", "Trace", "translate", "translate_host"]
 
 FOLDER = Path(__file__).parent

@@ -75,6 +75,7 @@ class Runtime:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         self._lock = threading.Lock()
+        self.poses_as_gpu = ctypes.c_bool.in_dll(self._library, "emulator_poses_as_gpu")
 
     @contextlib.contextmanager
     def observing(

@@ -3,6 +3,7 @@
 from tutorial_ops.emulator import KernelError, Trace
 from tutorial_ops.toolchain.build_errors import BuildError
 from tutorial_ops.toolchain.compilers import missing_compiler, missing_nvcc
+from tutorial_ops.toolchain.cuda_key import cpu_kernels
 from tutorial_ops.toolchain.inline import load, load_inline
 from tutorial_ops.toolchain.kernels import Kernel, Kernels, load_kernels
 
@@ -12,6 +13,7 @@ __all__ = [
     "KernelError",
     "Kernels",
     "Trace",
+    "cpu_kernels",
     "load",
     "load_inline",
     "load_kernels",

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,7 +95,10 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
         libraries += ["-lc10_cuda", "-ltorch_cuda", *_cuda_runtime(compilers.nvcc())]
 
     compiler = _cpp_compiler(extension, emulate=emulate, verbose=verbose)
-    units = [Unit(compiler, name, *main_file(extension, name)) for name in extension.cpp_units]
+    units = [
+        Unit(compiler, name, *main_file(extension, name, emulate=emulate))
+        for name in extension.cpp_units
+    ]
     for name in extension.cuda_units:
         compiler = (
             driver.emulated(*_emulator_flags(extension), sanitize=sanitize)
@@ -115,10 +118,13 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
     )
 
 
-def main_file(extension: Extension, name: str = "main.cpp") -> tuple[str, dict[str, str]]:
+def main_file(
+    extension: Extension, name: str = "main.cpp", *, emulate: bool = False
+) -> tuple[str, dict[str, str]]:
     """The text of a C++ unit, and the headers that go beside it."""
-    own, headers = extension.cpp_units[name].rewritten()
-    text = ("" if extension.no_implicit_headers else "#include <torch/extension.h>\n") + own
+    own, headers = extension.cpp_units[name].rewritten(_host_code(extension) if emulate else str)
+    text = "" if extension.no_implicit_headers else "#include <torch/extension.h>\n"
+    text += _host_header(extension) * emulate + own
     if extension.functions is not None:
         header = "Exceptions.h" if extension.with_pytorch_error_handling else "utils/pybind.h"
         text += labelled("main.cpp", f"#include <torch/csrc/{header}>")
@@ -135,9 +141,20 @@ def cuda_file(
     )
     text = "".join(f"#include <{header}>\n" for header in implicit)
     if emulate:
-        text += "#include <emulator/aten.h>\n"
-    own, headers = extension.cuda_units[name].rewritten(emulator.translate if emulate else str)
+        text += "#include <emulator/aten.h>\n" + _host_header(extension)
+    own, headers = extension.cuda_units[name].rewritten(
+        (lambda source: emulator.translate(_host_code(extension)(source))) if emulate else str
+    )
     return text + own, headers
+
+
+def _host_code(extension: Extension) -> Callable[[str], str]:
+    return functools.partial(emulator.translate_host, sanitize=False)
+
+
+def _host_header(extension: Extension) -> str:
+    """Declares what `_host_code` puts in."""
+    return "#include <emulator/host.h>\n"
 
 
 def _cpp_compiler(extension: Extension, *, emulate: bool, verbose: bool) -> driver.Tool:

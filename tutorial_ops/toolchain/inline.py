@@ -169,7 +169,7 @@ def _load(extension: Extension, path: Path, emulated: bool) -> Any:
     library = driver.load(path, what, extension.sources)
     reloaders[str(path)] = functools.partial(_load, extension, path, emulated)
     if not extension.is_python_module:
-        _register(extension.name, path, library)
+        _register(extension.name, path, library, emulated)
         torch.ops.loaded_libraries.add(str(path))
         return str(path)
 
@@ -177,7 +177,7 @@ def _load(extension: Extension, path: Path, emulated: bool) -> Any:
         raise BuildError(f"{what} defines no Python module of that name. {_no_module(extension)}")
     if path not in _modules:
         _modules[path] = _import(extension.name, path)
-    _register(extension.name, path, library)
+    _register(extension.name, path, library, emulated)
     module: Any = _modules[path]
     module.__sources__ = (*extension.cpp_sources, *extension.cuda_sources)
     return module
@@ -195,8 +195,8 @@ def _no_module(extension: Extension) -> str:
     )
 
 
-def _register(name: str, path: Path, library: ctypes.CDLL) -> None:
-    if registration.register(name, library):
+def _register(name: str, path: Path, library: ctypes.CDLL, emulated: bool) -> None:
+    if registration.register(name, library, emulated):
         operator_libraries.pop(name, None)  # the latest is to be loaded last
         operator_libraries[name] = str(path)
 

@@ -16,6 +16,7 @@ from torch.compiler import disable, is_dynamo_compiling
 from tutorial_ops.emulator import KernelError, Trace
 from tutorial_ops.toolchain import arguments, compilers, device_variables, flags
 from tutorial_ops.toolchain.arguments import Packer, Shape
+from tutorial_ops.toolchain.gpu_tensors import cpu_copies
 from tutorial_ops.toolchain.kernel_library import KernelSource, Library
 from tutorial_ops.toolchain.occupancy import Occupancies, occupancies
 from tutorial_ops.toolchain.targets import Emulator, Function, Gpu, Target
@@ -195,7 +196,7 @@ class Kernel:
         device = packer.pack(args)
         target, function = self._builds.get(device) or self._build_for(device, args)
         if program.sanitize and isinstance(target, Gpu):
-            Kernel._launch(self, shape, *_cpu_copies(args))
+            Kernel._launch(self, shape, *cpu_copies(args))
             packer.pack(args)
         if program.has_variables:
             program.hand_over_variables(function, target)
@@ -206,7 +207,7 @@ class Kernel:
         packer, target = self._thread.packer, Emulator(sanitize=True)
         packer.pack(args)
         packer.check_devices(args)
-        packer.pack(copies := _cpu_copies(args))
+        packer.pack(copies := cpu_copies(args))
         function = self._program.function(self.name, target)
         traces: list[Trace] = []
         if status := target.launch(function, shape, packer.addresses, copies, traces):
@@ -259,19 +260,3 @@ class Launch:
 
 def _current_gpu() -> Gpu:
     return Gpu(torch.device("cuda", torch.cuda.current_device()))
-
-
-def _cpu_copies(args: Sequence[object]) -> list[object]:
-    """Copy whole storages, so that strides, offsets and aliasing are what the GPU will see."""
-    storages: dict[int, torch.UntypedStorage] = {}
-
-    def copy(tensor: torch.Tensor) -> torch.Tensor:
-        storage = tensor.untyped_storage()
-        if storage.data_ptr() not in storages:
-            storages[storage.data_ptr()] = torch.UntypedStorage(storage.nbytes(), device="cpu")
-            storages[storage.data_ptr()].copy_(storage)
-        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
-        empty = torch.empty(0, dtype=tensor.dtype, device="cpu")
-        return empty.set_(storages[storage.data_ptr()], *layout)
-
-    return [copy(arg) if isinstance(arg, torch.Tensor) else arg for arg in args]

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import torch
 
 from tutorial_ops.toolchain.build_errors import BuildError
+from tutorial_ops.toolchain.cuda_key import Routes, operators_for_cuda
 
 _REPORT = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _RESTART = "Restart Python (in a notebook, the kernel), or use another namespace."
@@ -20,8 +21,10 @@ _TAKEN = re.compile(r"single TORCH_LIBRARY|Claiming the namespace|multiple times
 class _Blocks:
     """The TORCH_LIBRARY blocks of one library."""
 
-    def __init__(self, name: str, library: ctypes.CDLL) -> None:
+    def __init__(self, name: str, library: ctypes.CDLL, emulated: bool) -> None:
         self.name = name
+        self.emulated = emulated
+        self.routes: Routes | None = None
         self.library = library
         self.namespaces: set[str] = set()
         self.owned: set[str] = set()
@@ -43,11 +46,14 @@ class _Blocks:
     def register(self) -> str | None:
         """Return PyTorch's complaint, if it has one."""
         messages: list[bytes] = []
+        others = operators_for_cuda()
         if self.library.tutorial_ops_register(_REPORT(messages.append)):
+            self.routes = Routes(operators_for_cuda() - others) if self.emulated else None
             return None
         return messages[0].decode(errors="replace").partition("\nException raised from")[0].strip()
 
     def unregister(self) -> None:
+        self.routes = None
         self.library.tutorial_ops_unregister()
 
 
@@ -58,13 +64,13 @@ _registered: list[_Blocks] = []
 _pins: dict[str, tuple[str, torch.library.Library]] = {}
 
 
-def register(name: str, library: ctypes.CDLL) -> bool:
+def register(name: str, library: ctypes.CDLL, emulated: bool) -> bool:
     """Run the library's blocks, if it has any. If they fail, the operators stay as they were."""
     if not hasattr(library, "tutorial_ops_register"):
         return False
     if any(other.library._handle == library._handle for other in _registered):
         return True
-    new = _Blocks(name, library)
+    new = _Blocks(name, library, emulated)
     replaced = [other for other in _registered if new.replaces(other)]
     for old in replaced:
         _pin(old.namespaces)

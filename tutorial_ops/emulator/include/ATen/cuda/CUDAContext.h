@@ -1,4 +1,3 @@
-// Streams and error checks. The handles of cuBLAS and the other libraries are not emulated.
 #pragma once
 
 #include <ATen/cuda/Exceptions.h>

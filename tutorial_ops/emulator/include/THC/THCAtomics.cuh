@@ -1,0 +1,4 @@
+// Only the CUDA builds of torch ship this header.
+#pragma once
+
+#include <ATen/cuda/Atomic.cuh>

@@ -1,0 +1,24 @@
+// Found before PyTorch's header, to send the stable ABI's calls for a GPU to src/stable_abi.cpp.
+#pragma once
+
+#define aoti_torch_create_device_guard emulator_create_device_guard
+#define aoti_torch_device_guard_set_index emulator_device_guard_set_index
+#define aoti_torch_delete_device_guard emulator_delete_device_guard
+#define aoti_torch_create_cuda_guard emulator_create_cuda_guard
+#define aoti_torch_cuda_guard_set_index emulator_cuda_guard_set_index
+#define aoti_torch_delete_cuda_guard emulator_delete_cuda_guard
+#define aoti_torch_create_cuda_stream_guard emulator_create_cuda_stream_guard
+#define aoti_torch_delete_cuda_stream_guard emulator_delete_cuda_stream_guard
+#define aoti_torch_get_current_device_index emulator_get_current_device_index
+#define aoti_torch_get_current_stream emulator_get_current_stream
+#define aoti_torch_stream_id emulator_stream_id
+#define aoti_torch_delete_stream emulator_delete_stream
+#define torch_stream_native_handle emulator_stream_native_handle
+#define aoti_torch_get_current_cuda_stream emulator_get_current_cuda_stream
+#define torch_get_cuda_stream_from_pool emulator_get_cuda_stream_from_pool
+#define torch_set_current_cuda_stream emulator_set_current_cuda_stream
+#define torch_cuda_stream_synchronize emulator_cuda_stream_synchronize
+#define torch_c10_cuda_check_msg emulator_cuda_check_msg
+#define torch_c10_cuda_free_error_msg emulator_cuda_free_error_msg
+
+#include_next <torch/csrc/inductor/aoti_torch/c/shim.h>
