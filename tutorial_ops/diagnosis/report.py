@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from .kinds import KINDS
+from .kinds import KINDS, Kind
 
 _MATHS = r"\$|\\[(\[]|\\(begin|ref|eqref)"
 
@@ -53,6 +53,7 @@ class Finding:
     explains: tuple[str, ...] = field(default=(), repr=False)
     cause: str = field(default="", repr=False)
     overflow: str = field(default="", repr=False)
+    advice: Kind | None = field(default=None, repr=False)  # where more is known than the kind
 
     @property
     def message(self) -> str:
@@ -60,11 +61,15 @@ class Finding:
 
     @property
     def fix(self) -> str:
-        return KINDS[self.kind].fix
+        return (self.advice or KINDS[self.kind]).fix
 
     @property
     def lesson(self) -> str:
-        return KINDS[self.kind].lesson
+        return (self.advice or KINDS[self.kind]).lesson
+
+    def _reading(self) -> str:
+        section = (self.advice or KINDS[self.kind]).section
+        return f"Lesson: {self.lesson}" + f', under "{section}"' * bool(section)
 
     def _details(self) -> str:
         folded = (f"As a result, {c.kind}: {c.what.splitlines()[0]}" for c in self.consequences)
@@ -130,7 +135,7 @@ class Report:
     def __repr__(self) -> str:
         parts = [self._heading()]
         for number, finding in enumerate(self.findings, 1):
-            body = f"{finding._details()}\nRepair: {finding.fix}\nLesson: {finding.lesson}"
+            body = f"{finding._details()}\nRepair: {finding.fix}\n{finding._reading()}"
             parts.append(f"{number}. {finding.kind}\n{as_text(body, '   ')}")
         if untried := "\n".join(self._untried()):
             parts.append(f"Not tried, or not fully:\n{as_text(untried, '   ')}")
@@ -148,7 +153,7 @@ class Report:
                     "td",
                     f'<b style="white-space:nowrap">{finding.kind}</b>',
                     as_html(finding._details()),
-                    as_html(f"{finding.fix}\nLesson: {finding.lesson}"),
+                    as_html(f"{finding.fix}\n{finding._reading()}"),
                 )
                 for finding in self.findings
             )

@@ -18,10 +18,16 @@ from .tensors import HALF_TYPES, all_finite, distance, identical, is_dense, size
 
 _ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _BLANKS = {*_ALLOCATORS, "zeros", "zeros_like", "new_zeros", "full", "full_like", "clone"}
+_PYTORCHS = {"aten", "prim", "prims", "profiler", "quantized", "mkldnn", "c10d", "_c10d_functional"}
 # Whoever calls one of these has chosen the dtype that it adds up in.
 _ACCUMULATORS = ("index_add", "index_put", "index_reduce", "scatter", "put", "cumsum")
 # In operator calls. Nothing that returns in time when it is not watched makes as many as the last.
 _PULSES = range(500, 5_000_000, 500)
+
+
+def is_registered(func: Any) -> bool:
+    """Whether this operator was added through `torch.library`, and is none of PyTorch's own."""
+    return func.namespace not in _PYTORCHS
 
 
 def _tensors(nest: Any) -> list[Tensor]:
@@ -38,6 +44,7 @@ class OperatorCalls(TorchDispatchMode):
         super().__init__()
         self.names: list[str] = []
         self.dtypes: set[torch.dtype] = set()
+        self.any_registered = False
         self.largest = 0  # elements in any one result
         self.pulse: Callable[[], None] = lambda: None  # is told now and then that calls go on
 
@@ -49,6 +56,7 @@ class OperatorCalls(TorchDispatchMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         self.names.append(func.overloadpacket.__name__)
+        self.any_registered |= is_registered(func)
         if len(self.names) in _PULSES:
             self.pulse()
         result = self.run(func, args, kwargs or {})
@@ -112,12 +120,10 @@ class ForeignWrites(OperatorCalls):
 
     def __init__(self) -> None:
         super().__init__()
-        self._is_registered = False
         self._blank: dict[StorageWeakRef, tuple[Tensor, Tensor]] = {}  # each with a copy
 
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
-        self._is_registered |= func.namespace not in ("aten", "prim", "profiler")
         # Batch norm's schema does not declare that it updates the running statistics.
         if func._schema.is_mutable or "batch_norm" in func.overloadpacket.__name__:
             for tensor in _tensors((args, kwargs)):
@@ -127,7 +133,7 @@ class ForeignWrites(OperatorCalls):
         return result
 
     def seen(self) -> bool:
-        return self._is_registered or not all(identical(*pair) for pair in self._blank.values())
+        return self.any_registered or not all(identical(*pair) for pair in self._blank.values())
 
 
 class IdealKernels(OperatorCalls):

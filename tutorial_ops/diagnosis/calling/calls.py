@@ -85,8 +85,13 @@ class Call:
         self.nodes_before = {i: self.handed[i].grad_fn for i in example.wanted}
         torch.clear_autocast_cache()  # it would take a parameter with new data for the old one
         cast = example.autocast and torch.autocast(example.device.type, example.autocast)
+
+        def flat(*values: Any) -> Any:
+            return tested.call(operator, list(values))
+
         with cast or contextlib.nullcontext(), watch():
-            self.returned = tested.call(operator, arguments)
+            around = example.around
+            self.returned = around(flat, arguments, state) if around else flat(*arguments)
         self.outputs = tensors_in(self.returned)
 
     def copy_inputs(self) -> dict[int, Tensor]:

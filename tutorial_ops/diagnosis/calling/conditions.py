@@ -2,8 +2,10 @@
 
 import contextlib
 import random
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,24 @@ def seed_everything(seed: int, device: torch.device) -> None:
         torch.cuda.default_generators[device.index or 0].manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed)
+
+
+@contextlib.contextmanager
+def on_import(pulse: Callable[[], None]) -> Iterator[None]:
+    """Call `pulse` as modules are imported. Dynamo's take many seconds in all, which is no hang."""
+    asked: set[str] = set()
+
+    def find_spec(name: str, *_: Any) -> None:
+        if name not in asked:
+            asked.add(name)
+            pulse()
+
+    finder: Any = SimpleNamespace(find_spec=find_spec)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 @contextlib.contextmanager

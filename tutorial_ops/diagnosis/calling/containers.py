@@ -28,7 +28,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {**(ordinary or {}), **(slots or {})}
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
@@ -41,7 +41,7 @@ def _variables(function: FunctionType) -> Parts:
     positional = reversed(code.co_varnames[: code.co_argcount])
     yield from zip(positional, reversed(function.__defaults__ or ()), strict=False)
     yield from (function.__kwdefaults__ or {}).items()
-    if not _is_library(scope.get("__name__")):
+    if not is_library(scope.get("__name__")):
         for step in itertools.chain.from_iterable(map(dis.get_instructions, nested_code(code))):
             if step.opname == "LOAD_GLOBAL" and step.argval in scope:
                 yield step.argval, scope[step.argval]
@@ -70,10 +70,30 @@ def _code_parts(value: Any, name: str) -> Parts:
     elif isinstance(value, staticmethod | classmethod):
         yield name, value.__func__
     elif isinstance(value, type):
-        for owner in (owner for owner in value.__mro__ if not _is_library(owner.__module__)):
+        for owner in (owner for owner in value.__mro__ if not is_library(owner.__module__)):
             yield from ((f"{owner.__name__}.{key}", v) for key, v in list(vars(owner).items()))
     else:
         yield name, type(value)
+
+
+def reachable(value: Any, name: str, *, through_code: bool, deepest: int = 24) -> Parts:
+    """`value` and the objects in it, each with the name by which it is reached."""
+    seen: dict[int, Any] = {}
+    waiting = [(name, value, 0)]
+    while waiting and len(seen) < _MOST_OBJECTS:
+        name, value, depth = waiting.pop()
+        if isinstance(value, Tensor):
+            yield name, value
+            continue
+        if isinstance(value, str | int | float | None) or id(value) in seen:
+            continue
+        if depth > deepest or (callable(value) and not through_code):
+            continue
+        seen[id(value)] = value
+        yield name, value
+        parts = list(itertools.islice(_data_parts(value, name), _MOST_ITEMS))
+        parts += _code_parts(value, name) if through_code else ()
+        waiting += [(label, part, depth + 1) for label, part in reversed(parts)]
 
 
 def held_by(value: Any, name: str, *, through_code: bool, deepest: int = 24) -> Found:
@@ -81,25 +101,8 @@ def held_by(value: Any, name: str, *, through_code: bool, deepest: int = 24) -> 
 
     With `through_code`, functions and Modules are searched too, and each Module is listed.
     """
-    found: Found = []
-    seen: dict[int, Any] = {}
-    waiting = [(name, value, 0)]
-    while waiting and len(seen) < _MOST_OBJECTS:
-        name, value, depth = waiting.pop()
-        if isinstance(value, Tensor):
-            found.append((name, value))
-            continue
-        if isinstance(value, str | int | float | None) or id(value) in seen:
-            continue
-        if depth > deepest or (callable(value) and not through_code):
-            continue
-        seen[id(value)] = value
-        if isinstance(value, nn.Module):
-            found.append((name, value))
-        parts = list(itertools.islice(_data_parts(value, name), _MOST_ITEMS))
-        parts += _code_parts(value, name) if through_code else ()
-        waiting += [(label, part, depth + 1) for label, part in reversed(parts)]
-    return found
+    parts = reachable(value, name, through_code=through_code, deepest=deepest)
+    return [(label, part) for label, part in parts if isinstance(part, Tensor | nn.Module)]
 
 
 def tensors_in(value: Any) -> list[Tensor]:

@@ -114,7 +114,8 @@ class OperatorUnderTest:
         # The two are told apart by identity, also where an operator is its own reference.
         self.operator = operator
         self.reference = functools.partial(operator) if reference is operator else reference
-        self.state = _State(_module_of(operator))
+        self.module = _module_of(operator)
+        self.state = _State(self.module)
         self.reference_state = _State(_module_of(reference))
         heads = [*(names or _argument_names(operator, len(args))), *kwargs]
         self._keywords = list(kwargs)

@@ -20,6 +20,7 @@ from ..memory_errors import chain, is_checked_launch, memory_error_in
 from ..report import Finding
 from ..tensors import HALF_TYPES, distance, epsilon, nodes_behind, size
 from ..tracing import current_watcher
+from .caches import Caches
 from .calls import Call, Key, Outcome, complete
 from .conditions import require_context, seed_everything
 from .operator_under_test import Operator, OperatorUnderTest
@@ -69,7 +70,11 @@ class Runner:
         self.is_random = False
         self.repeats = True  # whether the same seed gives the same result
         self.takes_float64 = False
+        self.calls_registered = False  # an operator of `torch.library`
         self.seconds_per_call = 0.0
+        self.caches = Caches()
+        self.forgets = False  # whether the caches are emptied before each call
+        self._step = Step("", by_reference=False, larger=False)
         self._returned: set[tuple[str, bool]] = set()  # the `tried` and `by_reference` of steps
         self.memory: dict[object, Any] = {}  # for `remembered`
         # Once this is spent, a call raises `OutOfTime`. Calls are charged at a fixed rate, so that
@@ -93,9 +98,25 @@ class Runner:
         if watcher and (self._step.tried, by_reference) in self._returned:
             watcher.pulse = functools.partial(self.announce, self._step)  # it is known to end
         if seed is not None:
+            if self.forgets:
+                self.caches.empty()
             seed_everything(seed, example.device)
         watch = functools.partial(self._watching, example, operator)
         return functools.partial(Call, self.tested, example, operator, watch)
+
+    def pulse(self) -> None:
+        """Say that the latest step is making progress."""
+        self.announce(self._step)
+
+    @contextlib.contextmanager
+    def afresh(self) -> Iterator[None]:
+        """In this block each call is as the operator's first, and what it caches is dropped."""
+        before, self.forgets = self.forgets, True
+        try:
+            with self.caches.set_aside():
+                yield
+        finally:
+            self.forgets = before
 
     @contextlib.contextmanager
     def _watching(self, example: Example, operator: Operator) -> Iterator[None]:

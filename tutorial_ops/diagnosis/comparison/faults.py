@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -12,6 +13,7 @@ from ..calling.calls import Key, Outcome
 from ..calling.runner import Runner, Untried, remembered
 from ..examples import Example, incoming_ones
 from ..examples.values import nudged, repeats_an_index, with_a_repeated_index
+from ..kinds import ADVICE, Kind
 from ..report import Finding
 from ..tensors import HALF_TYPES, all_finite, distance, epsilon, exact, size
 from ..tracing import FirstOverflow, ZeroedMemory
@@ -245,11 +247,18 @@ def _recurs(runner: Runner, example: Example, tolerance: float | None) -> bool:
     return True
 
 
-def find_fault(runner: Runner, example: Example, tolerance: float | None) -> Finding | None:
-    """The first thing wrong on `example`. Raises `Untried` if it is refused.
+def _advice(example: Example, fault: Fault, mine: Outcome) -> Kind | None:
+    if fault.kind == "wrong-gradient" and any(t.is_complex() for t in mine.results.values()):
+        return ADVICE["complex"]
+    lost = [example.names[i] for i in example.wanted if Key(True, i) not in mine.results]
+    nested = [name for name in lost if re.fullmatch(r"(?!args\[\d+\]$).+\]", name)]
+    siblings = {name.rpartition("[")[0] for name in nested}
+    kept = (example.names[i] for i in example.wanted if Key(True, i) in mine.results)
+    whole_list = nested == lost != [] and not any(n.rpartition("[")[0] in siblings for n in kept)
+    return ADVICE["list"] if fault.kind == "broken-graph" and whole_list else None
 
-    `tolerance` is the relative error allowed; with None, only NaN and infinity are looked for.
-    """
+
+def _first_wrong(runner: Runner, example: Example, tolerance: float | None) -> Finding | None:
     comparison = _Comparison(runner, example, tolerance)
     if (fault := comparison.fault()) is None:
         results = comparison.mine.results.values()
@@ -273,7 +282,22 @@ def find_fault(runner: Runner, example: Example, tolerance: float | None) -> Fin
     if fault.kind == "wrong-gradient" and fault.key and "wrong-forward" in runner.found:
         # It may be the true gradient of the wrong output.
         cause = "" if check_gradients(runner, example, [fault.key.position]) else "wrong-forward"
-    return Finding(fault.kind, what, str(example), cause=cause, overflow=culprit)
+    advice = _advice(example, fault, comparison.mine)
+    return Finding(fault.kind, what, str(example), cause=cause, overflow=culprit, advice=advice)
+
+
+def find_fault(runner: Runner, example: Example, tolerance: float | None) -> Finding | None:
+    """The first thing wrong on `example`. Raises `Untried` if it is refused.
+
+    `tolerance` is the relative error allowed; with None, only NaN and infinity are looked for.
+    """
+    finding = _first_wrong(runner, example, tolerance)
+    if finding and not runner.forgets and (kept := runner.caches.filled()):
+        with runner.afresh(), contextlib.suppress(Untried):
+            if not _first_wrong(runner, example, tolerance):
+                what = f"{finding.what}\nIt is right without what earlier calls left in `{kept}`."
+                return Finding("stale-state", what, finding.tried)
+    return finding
 
 
 @remembered

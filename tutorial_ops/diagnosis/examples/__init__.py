@@ -12,6 +12,9 @@ from ..tensors import describe, dtype_name, epsilon, is_dense, is_inexact
 
 # From an output's position and the output to its gradient, or to None to leave it unused.
 Incoming = Callable[[int, Tensor], Tensor | None]
+# Makes the call in its own way, as a checkpoint does. It is given the operator as a function of
+# the flat arguments, those arguments, and a Module's tensors by their positions.
+Around = Callable[[Callable[..., Any], list[Any], dict[int, Tensor]], Any]
 
 
 def noise(shape: torch.Size, seed: int, *, complex: bool = False) -> Tensor:
@@ -54,6 +57,7 @@ class Example:
     pinned: frozenset[int] = frozenset()  # values of which the reference has its own, fixed copy
     free: tuple[int, ...] = ()  # arguments whose values may be changed, though they get no gradient
     layout: str = ""  # the kind of fault that it is if this fails and its dense twin does not
+    around: Around | None = None
 
     @property
     def varied(self) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from ..examples.values import degenerate, has_both_signs, peak, rescaled, shifte
 from ..report import Finding
 from ..tensors import HALF_TYPES, dtype_name, epsilon, size
 from ..tracing import OperatorCalls
+from .grad_modes import change_of_mode
 
 
 def _dtypes(runner: Runner, example: Example) -> Iterator[Finding]:
@@ -131,13 +132,27 @@ def with_frozen_inputs(runner: Runner) -> Iterator[Finding]:
     wanted = runner.base.wanted
     if len(wanted) < 2 or runner.usual.error or runner.base_fault:
         return
-    for position in wanted[:8]:
-        key, name = Key(True, position), runner.base.names[position]
-        example = runner.base.but(f"only `{name}` requiring a gradient", wanted=(position,))
-        outcome, expected = runner.run(example), runner.usual.results.get(key)
-        # A reentrant checkpoint has no graph unless an argument needs one, and PyTorch warns of it.
-        unseen = position >= example.arguments and not any(outcome.has_graph)
-        if outcome.forward_error or unseen or expected is None or not size(expected):
+    base = runner.base
+    examples = [
+        base.but(f"only `{base.names[i]}` requiring a gradient", wanted=(i,)) for i in wanted[:8]
+    ]
+    for frozen in wanted[:8] if len(wanted) > 2 else ():
+        others = tuple(i for i in wanted if i != frozen)
+        examples.append(base.but(f"`{base.names[frozen]}` frozen", wanted=others))
+    for example in examples:
+        yield from _partly_frozen(runner, example)
+
+
+def _partly_frozen(runner: Runner, example: Example) -> Iterator[Finding]:
+    outcome = runner.run(example)
+    if finding := change_of_mode(runner, example, outcome):
+        yield finding
+    # A reentrant checkpoint has no graph unless an argument needs one, and PyTorch warns of it.
+    unseen = min(example.wanted) >= example.arguments and not any(outcome.has_graph)
+    for position in () if outcome.forward_error or unseen or finding else example.wanted:
+        key, name = Key(True, position), example.names[position]
+        expected = runner.usual.results.get(key)
+        if expected is None or not size(expected):
             continue
         if outcome.backward_error:
             what = f"Backward raises {explain_exception(outcome.backward_error)}"

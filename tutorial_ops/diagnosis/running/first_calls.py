@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..advice import explain_exception, in_brief, says_no_backward
+from ..calling.caches import Caches
 from ..calling.calls import Key
 from ..calling.containers import held_by
 from ..calling.runner import Runner, Untried
@@ -139,12 +140,14 @@ def _mention_the_untested(runner: Runner) -> None:
 def _mention_the_sanitizer(runner: Runner) -> None:
     with ForeignWrites() as trace:
         runner.run(runner.base)
+    runner.calls_registered = trace.any_registered
     if trace.seen():
         reason = "a race or a small overrun in your own kernel shows only with `sanitize=True`"
         runner.skip("memory-error", reason)
 
 
 def prepare(runner: Runner, shrink: bool) -> None:
+    runner.caches = Caches(runner.tested.operator, *runner.base.values[: runner.base.arguments])
     _want(runner, runner.base.wanted)
     _choose_base(runner, shrink)
     _choose_gradients(runner)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ...isolation import Send
 from ...isolation.limits import refuse_huge_allocations
 from ..advice import in_brief
-from ..calling.conditions import ContextLost, controlled, require_context
+from ..calling.conditions import ContextLost, controlled, on_import, require_context
 from ..calling.operator_under_test import OperatorUnderTest
 from ..calling.runner import OutOfTime, Runner, Untried
 from ..kinds import OF_BACKWARD
@@ -104,7 +104,7 @@ def run_probes(
         return
     runner = Runner(tested, send, lambda kind, reason: send(Skipped(kind, reason)), report=send)
     runner.last_crash = last_crash
-    with controlled(tested):
+    with controlled(tested), on_import(runner.pulse):
         try:
             _run_all(runner, names, shrink, send)
         except (BadInput, ContextLost) as ending:

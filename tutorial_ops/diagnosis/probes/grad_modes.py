@@ -1,0 +1,181 @@
+"""Does the operator give the same results when no gradient is needed, and under a checkpoint?"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import CheckpointFunction, checkpoint
+
+from ..advice import declined, explain_exception, is_refusal
+from ..calling.calls import Call, Outcome
+from ..calling.containers import tensors_in
+from ..calling.runner import Runner
+from ..calling.usable_sizes import extents
+from ..comparison.mistakes import likely_mistake
+from ..examples import Around, Example
+from ..examples.shapes import at_size
+from ..kinds import ADVICE
+from ..report import Finding
+from ..tensors import identical, is_dense, size
+
+Flat = Callable[..., Any]
+
+
+def _without_grad(call: Flat, arguments: list[Any], state: object) -> Any:
+    with torch.no_grad():
+        return call(*arguments)
+
+
+def _in_inference_mode(call: Flat, arguments: list[Any], state: object) -> Any:
+    with torch.inference_mode():
+        # What an earlier layer makes in this mode has no version counter.
+        return call(*(a.clone() if is_dense(a) else a for a in arguments))
+
+
+def _reentrant(call: Flat, arguments: list[Any], state: object) -> Any:
+    # What `checkpoint` does, without its import of Dynamo.
+    return CheckpointFunction.apply(lambda *a: tuple(tensors_in(call(*a))), True, *arguments)
+
+
+def _not_reentrant(call: Flat, arguments: list[Any], state: object) -> Any:
+    return checkpoint(call, *arguments, use_reentrant=False)
+
+
+def _recomputed(call: Flat, arguments: list[Any], state: object) -> Any:
+    """A quick imitation of `_not_reentrant`, whose import of Dynamo takes seconds."""
+    seed, first = torch.get_rng_state(), list[torch.Size]()
+    again: dict[int, Tensor] = {}
+
+    def number(tensor: Tensor) -> int:
+        first.append(tensor.shape)
+        return len(first) - 1
+
+    def keep(tensor: Tensor) -> Tensor:
+        return again.setdefault(len(again), tensor.detach())
+
+    @functools.cache
+    def recompute() -> None:
+        torch.set_rng_state(seed)
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
+            call(*arguments)
+        if [tensor.shape for tensor in again.values()] != first:
+            raise RuntimeError("it saves other tensors the second time")
+
+    def take(position: int) -> Tensor:
+        recompute()
+        return again.pop(position)
+
+    with torch.autograd.graph.saved_tensors_hooks(number, take):
+        return call(*arguments)
+
+
+def _difference(runner: Runner, actual: Outcome, usual: Outcome, gradients: bool) -> str:
+    if error := actual.error if gradients else actual.forward_error:
+        stage = "Forward" if actual.forward_error else "Backward"
+        return f"{stage} raises {explain_exception(error)}"
+    if runner.is_random and not gradients:
+        return ""  # a path for inference may draw its numbers in another way
+    expected = {key: t for key, t in usual.results.items() if gradients or not key.is_gradient}
+    if not gradients:  # it may leave out what only backward needs
+        expected = {k: t for k, t in expected.items() if k in actual.results or not k.position}
+    if (key := runner.differing(actual.results, expected)) is None:
+        return ""
+    right = expected[key]
+    ours = actual.results.get(key, torch.zeros_like(right))
+    if ours.shape != right.shape:
+        mistake = f"has shape {tuple(ours.shape)}, not {tuple(right.shape)}"
+    else:
+        mistake = likely_mistake(ours, right, 1e-4 * size(right), {})
+    return f"Beside an ordinary call, the result differs. {runner.name(key)} {mistake}."
+
+
+def change_of_mode(
+    runner: Runner, example: Example, outcome: Outcome, gradients: bool = False
+) -> Finding | None:
+    """How `outcome` differs from that of an ordinary call, unless the reference's does too."""
+    if not (what := _difference(runner, outcome, runner.usual, gradients)):
+        return None
+    if outcome.error and is_refusal(outcome.error):
+        runner.skip("grad-mode", declined(outcome.error, example.note))
+        return None
+    if runner.reference is not None:
+        theirs, usual = (runner.run(e, runner.reference) for e in (example, runner.base))
+        if _difference(runner, theirs, usual, gradients):
+            return None
+    return Finding("grad-mode", what, str(example))
+
+
+def _overwritten(call: Call) -> set[int]:
+    return {i for i, given in call.example.tensors() if not identical(call.handed[i], given)}
+
+
+def _training_after_evaluation(runner: Runner, modes: list[Example]) -> Iterator[Finding]:
+    """A cache that is filled during validation holds tensors that autograd cannot use."""
+    for mode in modes:
+        with runner.afresh():
+            runner.forward(mode)
+            if not (kept := runner.caches.filled()):
+                continue
+            trials = [runner.base]
+            for extent in (group[0] for group in extents(runner)):  # the cache may have to grow
+                trials += [at_size(runner.base, {extent: n}) for n in (extent.size + 2, 131)]
+        for example in trials:
+            with runner.afresh():
+                usual = runner.run(example)
+                runner.forward(example.but(around=mode.around, wanted=mode.wanted))
+                runner.forgets = False
+                what = _difference(runner, runner.run(example), usual, gradients=True)
+            if what and not usual.error:
+                what += f"\nThe earlier call left something in `{kept}`."
+                tried = str(example.but(f"training after a first call with {mode.note}"))
+                yield Finding("grad-mode", what, tried, advice=ADVICE["inference cache"])
+
+
+def _in_evaluation(runner: Runner) -> Iterator[Finding]:
+    base = runner.base
+    modes = [
+        base.but("`torch.no_grad()`", around=_without_grad),
+        base.but("`torch.inference_mode()`", around=_in_inference_mode),
+    ]
+    frozen = [base.but("nothing requiring a gradient", wanted=())] * bool(base.wanted)
+    for example in (*frozen, *modes):
+        with runner.afresh():
+            outcome = runner.forward(example)
+            if finding := change_of_mode(runner, example, outcome):
+                yield finding
+    for example in (*frozen, modes[0]):
+        with runner.afresh(), contextlib.suppress(Exception):  # a refusal is noted above
+            if changed := _overwritten(runner.call(example)) - _overwritten(runner.call(base)):
+                what = f"`{base.names[min(changed)]}` is overwritten, though not in training."
+                yield Finding("grad-mode", what, str(example))
+    if base.wanted and "stale-state" not in runner.found:
+        yield from _training_after_evaluation(runner, modes)
+
+
+def evaluation(runner: Runner) -> Iterator[Finding]:
+    if not runner.usual.error and not runner.base_fault:
+        yield from list(_in_evaluation(runner))[:1]
+
+
+def checkpoints(runner: Runner) -> Iterator[Finding]:
+    base = runner.base
+    if runner.usual.error or runner.base_fault or not any(runner.usual.has_graph):
+        return
+    if runner.found & {"grad-mode", "not-reentrant", "mutates-input"}:
+        return  # each of these goes wrong when forward runs twice
+    if _overwritten(runner.call(base)):
+        return  # so does an operator that is meant to work in place, or to update a buffer
+    forms: dict[bool, Around] = {}
+    if _difference(runner, runner.run(base.but(around=_recomputed)), runner.usual, True):
+        forms[False] = _not_reentrant
+    if min(base.wanted) < base.arguments:
+        forms[True] = _reentrant
+    for reentrant, around in forms.items():
+        example = base.but(f"`checkpoint(..., use_reentrant={reentrant})`", around=around)
+        if finding := change_of_mode(runner, example, runner.run(example), gradients=True):
+            yield replace(finding, cause="unsafe-save", advice=ADVICE["checkpoint"])
+            return
