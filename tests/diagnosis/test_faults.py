@@ -20,6 +20,9 @@ NEED_A_REFERENCE = {
     "distillation_takes_log_of_zero_targets",
     "fake_quantise_passes_clipped_gradients",
     "gradient_reversal_negates_in_place",
+    "weight_packed_in_the_constructor",
+    "batch_of_padding_divides_by_zero",
+    "weights_passed_in_a_list",  # its repair adds up in half precision, as the reference does
 }
 
 
@@ -46,6 +49,11 @@ QUICK = (
     "variance_as_difference_of_moments",
     "linear_backward_outside_autocast",
     "swish_saves_an_intermediate",
+    "packed_weight_survives_load_state_dict",
+    "contiguous_input_is_handed_back",
+    "version_is_read_in_inference_mode",
+    "reduction_on_one_rank_returns_its_input",
+    "running_sum_crosses_the_samples",
 )
 # Without a reference, these take finite differences to find.
 QUICK_ALONE = ("rmsnorm_weight_gradient_is_none", "rmsnorm_backward_divides_by_weight")

@@ -20,7 +20,7 @@ _ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_s
 _BLANKS = {*_ALLOCATORS, "zeros", "zeros_like", "new_zeros", "full", "full_like", "clone"}
 _PYTORCHS = {"aten", "prim", "prims", "profiler", "quantized", "mkldnn", "c10d", "_c10d_functional"}
 # Whoever calls one of these has chosen the dtype that it adds up in.
-_ACCUMULATORS = ("index_add", "index_put", "index_reduce", "scatter", "put", "cumsum")
+ACCUMULATORS = ("index_add", "index_put", "index_reduce", "scatter", "put", "cumsum")
 # In operator calls. Nothing that returns in time when it is not watched makes as many as the last.
 _PULSES = range(500, 5_000_000, 500)
 
@@ -147,7 +147,7 @@ class IdealKernels(OperatorCalls):
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, name = func(*args, **kwargs), func.overloadpacket.__name__
         is_plain = func.namespace == "aten" and not any(r.alias_info for r in func._schema.returns)
-        if not is_plain or name in _ALLOCATORS or name.startswith(_ACCUMULATORS):
+        if not is_plain or name in _ALLOCATORS or name.startswith(ACCUMULATORS):
             return result
         if not any(tensor.dtype in HALF_TYPES for tensor in _tensors(args)):
             return result

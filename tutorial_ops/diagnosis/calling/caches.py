@@ -11,6 +11,7 @@ from typing import Any
 from weakref import ReferenceType, WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -18,6 +19,7 @@ from .containers import is_library, reachable
 
 _ABSENT: Any = object()
 _MAPPINGS = (dict, WeakKeyDictionary, WeakValueDictionary, WeakIdKeyDictionary)
+_DATA = (int, str, tuple, type(None), torch.dtype, torch.device, ReferenceType)
 Slots = dict[Any, Any]
 
 
@@ -39,8 +41,9 @@ class _Holder:
         return {key: value for key, value in slots.items() if value is not since.get(key, _ABSENT)}
 
     def restore(self, slots: Slots) -> None:
+        """Only data is put back, so a kernel that was built on first use stays."""
         for key, value in self.changes(slots).items():
-            if isinstance(value, ReferenceType) or not callable(value):  # a kernel stays built
+            if value is _ABSENT or isinstance(value, _DATA) or _has_numbers(value):
                 self.write(key, slots.get(key, _ABSENT))
 
 
@@ -119,6 +122,7 @@ class Caches:
 
     def __init__(self, *roots: Any) -> None:
         found = [pair for root in roots for pair in reachable(root, "self", through_code=True)]
+        found = [(name, v) for name, v in found if "__globals__" not in name]  # a Triton kernel's
         self._holders = [holder for pair in found for holder in _holders(*pair)]
         self._memoised = [(name, v) for name, v in found if hasattr(type(v), "cache_clear")]
 
@@ -147,10 +151,10 @@ class Caches:
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
         """On leaving, the caches hold what they hold now, or nothing."""
-        before = [holder.read() for holder in self._holders]
+        before = [(holder, holder.read()) for holder in self._holders] if self.filled() else []
         try:
             yield
         finally:
             self.empty()
-            for holder, slots in zip(self._holders, before, strict=True):
+            for holder, slots in before:
                 holder.restore(slots)

@@ -35,6 +35,19 @@ def seed_everything(seed: int, device: torch.device) -> None:
 
 
 @contextlib.contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    training = [part for part in module.modules() if part.training]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train()
+        for part in module.modules():
+            part.training = part in training
+
+
+@contextlib.contextmanager
 def on_import(pulse: Callable[[], None]) -> Iterator[None]:
     """Call `pulse` as modules are imported. Dynamo's take many seconds in all, which is no hang."""
     asked: set[str] = set()

@@ -16,7 +16,7 @@ from .containers import Nest, held_by, tensors_in
 Operator = Callable[..., Any]
 
 
-def _module_of(operator: Operator | None) -> nn.Module | None:
+def module_of(operator: Operator | None) -> nn.Module | None:
     while isinstance(operator, functools.partial):
         operator = operator.func
     owner = operator if isinstance(operator, nn.Module) else getattr(operator, "__self__", None)
@@ -114,9 +114,9 @@ class OperatorUnderTest:
         # The two are told apart by identity, also where an operator is its own reference.
         self.operator = operator
         self.reference = functools.partial(operator) if reference is operator else reference
-        self.module = _module_of(operator)
+        self.module = module_of(operator)
         self.state = _State(self.module)
-        self.reference_state = _State(_module_of(reference))
+        self.reference_state = _State(module_of(reference))
         heads = [*(names or _argument_names(operator, len(args))), *kwargs]
         self._keywords = list(kwargs)
         self._nests = [Nest(*pair) for pair in zip([*args, *kwargs.values()], heads, strict=False)]

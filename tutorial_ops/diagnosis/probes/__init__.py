@@ -50,6 +50,7 @@ PROBES = {
     "outputs": Probe(results.one_output_at_a_time, ("ignored-output-gradient",)),
     "frozen": Probe(results.with_frozen_inputs, ("broken-graph", "backward-error")),
     "evaluation": Probe(grad_modes.evaluation, ("grad-mode",), seconds=4),
+    "eval": Probe(grad_modes.in_eval_mode, ("wrong-forward", "grad-mode")),
     "checkpoints": Probe(grad_modes.checkpoints, ("grad-mode",), seconds=4),
     "in place": Probe(in_place.on_the_output, ("view-output", "unsafe-save")),
     "input layouts": Probe(layouts.of_inputs, ("noncontiguous-input",)),

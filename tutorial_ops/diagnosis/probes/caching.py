@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..advice import in_brief
 from ..calling.calls import Outcome, backpropagate
-from ..calling.conditions import seed_everything
+from ..calling.conditions import evaluating, seed_everything
 from ..calling.containers import tensors_in
 from ..calling.runner import Runner
 from ..calling.usable_sizes import extents
@@ -25,23 +25,10 @@ Mode = Callable[[], contextlib.AbstractContextManager[Any]]
 _IN_PLACE, _THROUGH_DATA = "in place, as by an optimiser or `load_state_dict`", "through `.data`"
 
 
-@contextlib.contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    training = [part for part in module.modules() if part.training]
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        module.train()
-        for part in module.modules():
-            part.training = part in training
-
-
 def _modes(runner: Runner) -> dict[str, Mode]:
     modes: dict[str, Mode] = {"": contextlib.nullcontext, "`no_grad`": torch.no_grad}
     if (module := runner.tested.module) is not None and module.training:
-        modes["`eval()`"] = lambda: _evaluating(module)
+        modes["`eval()`"] = lambda: evaluating(module)
     return modes
 
 
@@ -71,21 +58,23 @@ def _second_call(mode: Mode, earlier: dict[int, Tensor] | None = None, how: str 
     return around
 
 
+def _other_integers(given: Tensor) -> Tensor:
+    """Sorted ones may be offsets, so they stay sorted and keep their ends."""
+    values = given.flatten()
+    if values.equal(values.sort().values):
+        return torch.cat([values[:1], values[:-2], values[1:][-1:]]).view(given.shape)
+    return values.roll(1).view(given.shape)
+
+
 def _other_values(example: Example, positions: list[int], amount: float = 0.3) -> dict[int, Tensor]:
     floats = tuple(i for i in positions if is_inexact(example.values[i]))
     moved = nudged(example.but(wanted=floats, free=(), pinned=frozenset()), amount, seed=9).values
-    turned = {i: moved[i].flatten().roll(1).view(moved[i].shape) for i in positions}
-    return turned | {i: moved[i] for i in floats}
+    return {i: moved[i] if i in floats else _other_integers(moved[i]) for i in positions}
 
 
 def _changeable(example: Example) -> list[int]:
-    """Sorted integers may be offsets, which a kernel can fairly rely on."""
-    return [
-        i
-        for i, t in example.tensors()
-        if (is_inexact(t) and t.element_size() > 1)
-        or (not is_inexact(t) and not t.flatten().equal(t.flatten().sort().values))
-    ]
+    """PyTorch has no arithmetic for 8-bit floats."""
+    return [i for i, t in example.tensors() if not is_inexact(t) or t.element_size() > 1]
 
 
 def _difference(runner: Runner, actual: Outcome, fresh: Outcome) -> str:

@@ -12,7 +12,9 @@ from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
 from ..advice import declined, explain_exception, is_refusal
 from ..calling.calls import Call, Outcome
+from ..calling.conditions import evaluating
 from ..calling.containers import tensors_in
+from ..calling.operator_under_test import module_of
 from ..calling.runner import Runner
 from ..calling.usable_sizes import extents
 from ..comparison.mistakes import likely_mistake
@@ -25,9 +27,12 @@ from ..tensors import identical, is_dense, size
 Flat = Callable[..., Any]
 
 
-def _without_grad(call: Flat, arguments: list[Any], state: object) -> Any:
-    with torch.no_grad():
-        return call(*arguments)
+def _within(mode: Callable[[], contextlib.AbstractContextManager[Any]]) -> Around:
+    def around(call: Flat, arguments: list[Any], state: object) -> Any:
+        with mode():
+            return call(*arguments)
+
+    return around
 
 
 def _in_inference_mode(call: Flat, arguments: list[Any], state: object) -> Any:
@@ -138,7 +143,7 @@ def _training_after_evaluation(runner: Runner, modes: list[Example]) -> Iterator
 def _in_evaluation(runner: Runner) -> Iterator[Finding]:
     base = runner.base
     modes = [
-        base.but("`torch.no_grad()`", around=_without_grad),
+        base.but("`torch.no_grad()`", around=_within(torch.no_grad)),
         base.but("`torch.inference_mode()`", around=_in_inference_mode),
     ]
     frozen = [base.but("nothing requiring a gradient", wanted=())] * bool(base.wanted)
@@ -152,13 +157,34 @@ def _in_evaluation(runner: Runner) -> Iterator[Finding]:
             if changed := _overwritten(runner.call(example)) - _overwritten(runner.call(base)):
                 what = f"`{base.names[min(changed)]}` is overwritten, though not in training."
                 yield Finding("grad-mode", what, str(example))
-    if base.wanted and "stale-state" not in runner.found:
+    if base.wanted and not runner.found & {"stale-state", "not-reentrant"}:
         yield from _training_after_evaluation(runner, modes)
 
 
 def evaluation(runner: Runner) -> Iterator[Finding]:
     if not runner.usual.error and not runner.base_fault:
         yield from list(_in_evaluation(runner))[:1]
+
+
+def in_eval_mode(runner: Runner) -> Iterator[Finding]:
+    """A Module against its reference, once both are told that training is over."""
+    ours, theirs = runner.tested.module, module_of(runner.tested.reference)
+    if ours is None or theirs is None or not ours.training or runner.base_fault:
+        return
+    outcomes = []
+    for module, operator in ((ours, None), (theirs, runner.tested.reference)):
+        with runner.afresh():
+            example = runner.base.but(
+                "`eval()`", around=_within(functools.partial(evaluating, module))
+            )
+            outcomes.append(runner.forward(example, operator))
+    if not outcomes[1].error and not runner.base.pinned:
+        if error := outcomes[0].error:
+            what = f"Forward raises {explain_exception(error)}"
+            yield from [Finding("grad-mode", what, str(example))] * (not is_refusal(error))
+        elif key := runner.differing(outcomes[0].results, outcomes[1].results):
+            what = f"{runner.name(key)} differs from the reference's, though not in training."
+            yield Finding("wrong-forward", what, str(example))
 
 
 def checkpoints(runner: Runner) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from ..examples.shapes import at_size
 from ..examples.values import degenerate, rescaled, shifted
 from ..report import Finding
 from ..tensors import HALF_TYPES, all_finite, dtype_name
-from ..tracing import IdealKernels
+from ..tracing import ACCUMULATORS, IdealKernels, OperatorCalls
 
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "mv", "dot", "convolution"}
 _HUGE, _OFF_CENTRE = 2000, 40
@@ -59,6 +59,18 @@ def _reference_is_finite(runner: Runner, example: Example) -> bool:
     return bool(outputs) and all(map(all_finite, outputs))
 
 
+def _shared_accumulator(runner: Runner, example: Example) -> str:
+    """The operator, such as `index_put`, in which it and the reference make the very same error."""
+    outcomes, names = [], []
+    for operator in (None, runner.reference) if runner.reference is not None else ():
+        with OperatorCalls() as trace:
+            outcomes.append(runner.run(example, operator).results)
+        names.append({name.strip("_").removesuffix("_impl") for name in trace.names})
+    if not outcomes or not outcomes[1] or runner.differing(*outcomes):
+        return ""
+    return min((name for name in names[0] & names[1] if name.startswith(ACCUMULATORS)), default="")
+
+
 def in_half_precision(runner: Runner) -> Iterator[Finding]:
     if not runner.base.dtype.is_floating_point:
         raise Untried("it has no floating-point input")
@@ -81,6 +93,10 @@ def in_half_precision(runner: Runner) -> Iterator[Finding]:
             # Such as the logits of a loss, whose own result would fit.
             overflows = f"it overflows float16 in `{culprit}`, as the reference does"
             runner.skip("low-precision", f"{overflows}, with {example.note}")
+            continue
+        if standard.at_least and (shared := _shared_accumulator(runner, example)):
+            reason = f"its `{shared}` loses digits in a long sum, as the reference's does"
+            runner.skip("low-precision", reason)
             continue
         with IdealKernels() as kernels:
             remains = loss(runner, example, standard)

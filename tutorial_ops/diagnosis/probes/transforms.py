@@ -74,10 +74,11 @@ def forward_mode(runner: Runner) -> Iterator[Finding]:
         if not gap > tolerance * scale + 1e-7 or not _is_smooth(runner, base, along, right):
             continue
         nodes = nodes_behind(runner.call(base).outputs)
-        if any("GeneratedBackwardFor" in node.name() for node in nodes):
-            reason = "`jvp` is silently wrong, as PyTorch makes it with `register_autograd`"
-            runner.skip("wrong-transform", reason)
-            return
+        is_registered = any("GeneratedBackwardFor" in node.name() for node in nodes)
+        # A tangent that is wholly lost is PyTorch's doing. Beside another path it looks plausible.
+        if is_registered and (not size(claimed) or len(group) > 1):
+            runner.skip("wrong-transform", "PyTorch's `jvp` gives zeros for a registered operator")
+            continue
         how = f"off by about {percent(gap / scale)}" if size(claimed) else "zero or missing"
         what = f"In forward mode the output's tangent is {how}, and nothing is raised."
         yield Finding("wrong-transform", f"{what} Backward is right.", str(example))
@@ -120,7 +121,7 @@ def batching(runner: Runner) -> Iterator[Finding]:
         return
     if runner.found & {"noncontiguous-input", "not-reentrant", "mutates-input", "stale-state"}:
         return
-    if not runner.has_own_backward and not runner.calls_registered:
+    if base.wanted and not runner.has_own_backward and not runner.calls_registered:
         return  # the rules are all PyTorch's own
     for dims, count in _batchings(base):
         listed = ", ".join(f"dimension {dim} of `{base.names[i]}`" for i, dim in dims.items())

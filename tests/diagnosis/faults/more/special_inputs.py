@@ -82,3 +82,14 @@ def conjugate_flag_is_not_read():
 
     z = torch.randn(3, 5, dtype=torch.cfloat, requires_grad=True)
     return make(lambda z: z), make(torch.resolve_conj), lambda z: 2 * z, (z,)
+
+
+@case("wrong-forward")
+def dropout_stays_on_in_evaluation():
+    """Predictions changed from run to run: the functional dropout was not told of `eval()`."""
+
+    class Broken(torch.nn.Dropout):
+        def forward(self, x):
+            return F.dropout(x, self.p)
+
+    return Broken(), torch.nn.Dropout(), torch.nn.Dropout(), randn((5, 7))

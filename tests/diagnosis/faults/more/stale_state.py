@@ -105,3 +105,27 @@ def rotary_table_ignores_its_base():
 
     by_both = functools.cache(torch.inference_mode(False)(angles))
     return make(by_length), make(by_both), make(angles), (*randn((5, 4)), 7.0)
+
+
+@case("stale-state")
+def segment_numbers_are_kept_by_identity():
+    """Reusing one tensor for each batch's offsets kept the first batch's segments."""
+    last = []
+
+    def make(number):
+        return lambda x, offsets: x * number(offsets, len(x))[:, None]
+
+    def numbers(offsets, length):
+        return (torch.arange(length)[:, None] >= offsets).sum(1)
+
+    def cached(offsets, length):
+        if not last or last[0] is not offsets:
+            last[:] = offsets, numbers(offsets, length)
+        return last[1]
+
+    return (
+        make(cached),
+        make(numbers),
+        make(numbers),
+        (torch.randn(7, 3), torch.tensor([0, 2, 5, 7])),
+    )

@@ -139,7 +139,8 @@ def _require_no_finding(swiglu: Operator, trial: Trial, device: torch.device) ->
     tested = OperatorUnderTest(
         swiglu, tuple(draw(trial, 3, 5, 7, device=device).values()), {}, forward
     )
-    for_faults = [name for name, probe in PROBES.items() if probe.kinds]
+    # The fake kernels and the compiled operator have checks of their own here.
+    for_faults = [name for name, probe in PROBES.items() if probe.kinds and name != "registration"]
     run_probes(tested, for_faults, False, receive)
     for cause in fold(findings)[:1]:
         trial.trying(cause.tried)
