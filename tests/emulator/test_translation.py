@@ -41,10 +41,11 @@ def test_lines_keep_their_numbers():
     [
         ("*x = __shfl_down(*x, 1);", "shuffles and votes without _sync"),
         ("auto g = cg::coalesced_threads();", "cooperative groups other than a block and its"),
-        ("#include <cooperative_groups/scan.h>", "scans and copies by cooperative groups"),
+        ("cg::memcpy_async(block, x, x, 4);", "asynchronous copies"),
         ('asm volatile("nop;");', "inline PTX"),
         ("using T = wmma::experimental::precision::u4;", "fragments of under 8 bits"),
-        ('#include "cub/cub.cuh"', "CUDA's libraries"),
+        ("using Sum = cub::BlockReduce<float, 32>;", "CUB"),
+        ('#include "cutlass/cutlass.h"', "CUTLASS"),
     ],
 )
 def test_unsupported_features_are_refused_by_name(line, feature):

@@ -92,7 +92,8 @@ def launch_bounds(code: str) -> Iterator[Edit]:
             index = (partner(code, index) or index) + 1 if code[index] == "(" else index + 1
         if code.startswith("{", index):
             bounds = code[use.end() : right].replace("\n", " ")
-            yield Edit(index, index + 1, f"{{ ::emulator::launch_bounds({bounds});")
+            check = f"::emulator::launch_bounds<::emulator::first_bound({bounds})>();"
+            yield Edit(index, index + 1, f"{{ {check}")
 
 
 def _statement(source: str, code: str, keyword: int) -> tuple[int, int]:

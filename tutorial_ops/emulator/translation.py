@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tutorial_ops.emulator import declarations, host_and_device, statements
+from tutorial_ops.emulator import declarations, host_and_device, statements, unsupported
 from tutorial_ops.emulator.scanner import (
     Edit,
     apply,
@@ -14,28 +14,9 @@ from tutorial_ops.emulator.scanner import (
     split_commas,
 )
 
-_UNSUPPORTED_NAMES = {
-    "shuffles and votes without _sync, nor does a T4": (
-        r"__(?:shfl(?:_up|_down|_xor)?|all|any|ballot)(?=\s*\()"
-    ),
-    "asynchronous copies": r"__pipeline_\w+",
-    "inline PTX": r"asm|__asm|__asm__",
-    "fragments of under 8 bits": r"bmma_sync|experimental(?=\s*::\s*precision)",
-    "cooperative groups other than a block and its tiles": (
-        r"coalesced_(?:group|threads)|(?:binary|labeled)_partition|cluster_group|this_cluster"
-        r"|block_tile_memory|cudaLaunchCooperativeKernel"
-    ),
-    "textures": r"cuda(?:Texture|Surface)Object_t",
-    "clocks and events": r"clock64|cudaEvent\w+",
-}
-_UNSUPPORTED_HEADERS = {
-    "scans and copies by cooperative groups": r"cooperative_groups/(?:scan|memcpy_async)\.h",
-    "CUDA's libraries": r"(?:cub|thrust|cuda)/[\w/.]+|cu(?:blas|dnn|fft|rand|solver|sparse)\w*\.h",
-    "8-bit and narrower floats": r"cuda_fp[468]\.h",
-}
-
 _LAUNCH_OPEN = re.compile(r"(?P<operator>\boperator\s*)?<<\s*<")
 _LAUNCH_CLOSE = re.compile(r">\s*>\s*>(?=\s*\()")
+_NAME = re.compile(r"[\w:]+ ?(?:<.*>)?")  # which can be evaluated twice
 _KEYWORDS = {"else", "do", "return"}
 
 
@@ -45,7 +26,7 @@ def translate(source: str) -> str:
     source = apply(source, declarations.shared_aliases(code_only(source)))
     code = code_only(source)
     edits = [
-        *_refusals(source, code),
+        *unsupported.refusals(source, code),
         *host_and_device.refusals(source),
         *_unconfigured_calls(code),
         *_compiler_macros(code),
@@ -57,20 +38,6 @@ def translate(source: str) -> str:
         *statements.spin_loops(code),
     ]
     return apply(source, edits)
-
-
-def _refusals(source: str, code: str) -> Iterator[Edit]:
-    def reason(feature: str, name: str) -> str:
-        return refusal(f"the CPU emulator does not support {feature} ({name})")
-
-    for feature, pattern in _UNSUPPORTED_NAMES.items():
-        for use in re.finditer(rf"\b(?:{pattern})\b", code):
-            yield Edit(*use.span(), reason(feature, use[0]))
-    for directive in re.finditer(r'^[ \t]*#[ \t]*include[ \t]*[<"](.*)[>"]', code, re.MULTILINE):
-        header = source[slice(*directive.span(1))]
-        for feature, pattern in _UNSUPPORTED_HEADERS.items():
-            if re.fullmatch(pattern, header):
-                yield Edit(*directive.span(), reason(feature, header))
 
 
 def _unconfigured_calls(code: str) -> Iterator[Edit]:
@@ -88,7 +55,7 @@ def _unconfigured_calls(code: str) -> Iterator[Edit]:
 
 def _compiler_macros(code: str) -> Iterator[Edit]:
     # Defining these for the whole build would send ATen's headers looking for a CUDA toolkit.
-    for use in re.finditer(r"\b__(CUDACC|CUDA_ARCH|NVCC)__\b", code):
+    for use in re.finditer(r"\b__(CUDACC(?:_VER_M(?:AJ|IN)OR)?|CUDA_ARCH|NVCC)__\b", code):
         yield Edit(*use.span(), f"EMULATOR_{use[1]}")
     # Nor can this be a macro, since the C++ library uses the same word inside attributes.
     for use in re.finditer(r"\b__noinline__\b", code):
@@ -99,7 +66,7 @@ def _compiler_macros(code: str) -> Iterator[Edit]:
 
 
 def _launches(source: str, code: str) -> Iterator[Edit]:
-    """Turn `f<<<c>>>(x)` into `launch([&](auto... a) { f(a...); }, c)(x)`.
+    """Turn `f<<<c>>>(x)` into `launch(finder, [&](auto... a) { f(a...); }, c)(x)`.
 
     The lambda lets the compiler choose overloads and deduce template arguments as it would for a
     call, while `x` is evaluated only once. Anything malformed is left for the compiler to report.
@@ -116,7 +83,11 @@ def _launches(source: str, code: str) -> Iterator[Edit]:
         if right is None:
             continue
         parameters, arguments, edits = _forwarding(source, code, left + 1, right)
-        yield Edit(start, start, f"::emulator::launch([&]({parameters}) {{ ")
+        # Each kernel has its own limit on dynamic shared memory, so such a launch must know which.
+        callee = " ".join(code[start : opening.start()].split())
+        is_needed = len(split_commas(code[opening.end() : closing.start()])) > 2
+        finder = f"EMULATOR_FINDER({callee})" if is_needed and _NAME.fullmatch(callee) else "0"
+        yield Edit(start, start, f"::emulator::launch({finder}, [&]({parameters}) {{ ")
         yield Edit(*opening.span(), f"({arguments}); }}, ")
         yield Edit(*closing.span(), ")")
         yield from edits

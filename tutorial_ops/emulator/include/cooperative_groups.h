@@ -2,8 +2,14 @@
 // operation that it is on a GPU, so the sanitizer checks it in the same way.
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <emulator/device.h>
 
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <type_traits>
 
 namespace emulator {

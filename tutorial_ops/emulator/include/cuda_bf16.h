@@ -10,6 +10,9 @@ struct BFloat16;
 #define NARROW __nv_bfloat16
 #define NARROW_PAIR __nv_bfloat162
 #define NARROW_RAW __nv_bfloat16_raw
+#define NARROW_PAIR_RAW __nv_bfloat162_raw
+#define NARROW_OTHER __half
+#define NARROW_DEFINE_FUSED EMULATOR_FROM_SM80
 #define NARROW_TORCH c10::BFloat16
 #define NARROW_FRACTION_BITS 7
 #define NARROW_NAME(prefix, suffix) prefix##bfloat16##suffix
@@ -32,5 +35,7 @@ using nv_bfloat162 = __nv_bfloat162;
 #define CUDART_ZERO_BF16 __ushort_as_bfloat16(0x0000)
 #define CUDART_ONE_BF16 __ushort_as_bfloat16(0x3f80)
 #define CUDART_MAX_NORMAL_BF16 __ushort_as_bfloat16(0x7f7f)
+#define CUDART_NEG_ZERO_BF16 __ushort_as_bfloat16(0x8000)
+#define CUDART_MIN_DENORM_BF16 __ushort_as_bfloat16(0x0001)
 #define CUDART_INF_BF16 __ushort_as_bfloat16(0x7f80)
 #define CUDART_NAN_BF16 __ushort_as_bfloat16(0x7fff)

@@ -4,10 +4,14 @@
 namespace c10 {
 struct Half;
 }
+struct __nv_bfloat16;
 
 #define NARROW __half
 #define NARROW_PAIR __half2
 #define NARROW_RAW __half_raw
+#define NARROW_PAIR_RAW __half2_raw
+#define NARROW_OTHER __nv_bfloat16
+#define NARROW_DEFINE_FUSED EMULATOR_ON_ANY_GPU
 #define NARROW_TORCH c10::Half
 #define NARROW_FRACTION_BITS 10
 #define NARROW_NAME(prefix, suffix) prefix##half##suffix
@@ -32,5 +36,7 @@ using nv_half2 = __half2;
 #define CUDART_ZERO_FP16 __ushort_as_half(0x0000)
 #define CUDART_ONE_FP16 __ushort_as_half(0x3c00)
 #define CUDART_MAX_NORMAL_FP16 __ushort_as_half(0x7bff)
+#define CUDART_NEG_ZERO_FP16 __ushort_as_half(0x8000)
+#define CUDART_MIN_DENORM_FP16 __ushort_as_half(0x0001)
 #define CUDART_INF_FP16 __ushort_as_half(0x7c00)
 #define CUDART_NAN_FP16 __ushort_as_half(0x7fff)

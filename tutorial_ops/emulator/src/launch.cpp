@@ -1,6 +1,7 @@
 // The ways into the runtime: a launch from C++, and the call from Python that may surround it.
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <stdexcept>
 #include <string>
 
@@ -19,7 +20,10 @@ namespace {
 thread_local bool (*pointer_observer)(int position, uintptr_t address);
 thread_local void (*allocation_observer)(uintptr_t address, size_t bytes);
 
-cudaError_t check_configuration(const LaunchShape& shape) {
+std::map<const void*, size_t> dynamic_shared_limits;  // as cudaFuncSetAttribute has set them
+
+// It also lowers the limit on shared memory to the kernel's own.
+cudaError_t check_configuration(LaunchShape& shape) {
   const dim3 blocks = shape.blocks, threads = shape.threads;
   auto within = [](dim3 extent, dim3 limit) {
     return extent.x >= 1 && extent.y >= 1 && extent.z >= 1 && extent.x <= limit.x &&
@@ -28,6 +32,12 @@ cudaError_t check_configuration(const LaunchShape& shape) {
   if (!within(blocks, {0x7fffffff, 65535, 65535}) || !within(threads, {1024, 1024, 64}) ||
       threads.x * threads.y * threads.z > 1024) {
     return cudaErrorInvalidConfiguration;
+  }
+  if (const auto own = dynamic_shared_limits.find(shape.kernel);
+      own != dynamic_shared_limits.end()) {
+    if (shape.shared_bytes > own->second) return cudaErrorInvalidValue;
+  } else if (shape.kernel) {
+    shape.shared_limit = kMaxSharedBytes;
   }
   return shape.shared_bytes > shape.shared_limit ? cudaErrorInvalidValue : cudaSuccess;
 }
@@ -52,6 +62,14 @@ std::string in_words(const Fault& report) {
 
 bool was_refused() { return fault.kind && strcmp(fault.kind, "launch") == 0; }
 
+cudaError_t error_of_fault() {
+  const std::string kind = fault.kind;
+  return kind == "out-of-bounds" ? cudaErrorIllegalAddress
+         : kind == "misaligned"  ? cudaErrorMisalignedAddress
+         : kind == "assertion"   ? cudaErrorAssert
+                                 : cudaErrorLaunchFailure;
+}
+
 // On a GPU, PyTorch's next call would raise. Here no such call looks, so the launch itself throws,
 // unless it was made through ctypes, where an exception would end the process.
 void report_to_extension(bool may_throw) {
@@ -61,7 +79,7 @@ void report_to_extension(bool may_throw) {
     throw std::runtime_error(in_words(fault));
   } else {
     fprintf(stderr, "%s\n", in_words(fault).c_str());
-    *emulator_last_error() = cudaErrorIllegalAddress;
+    *current_grid->failure = {error_of_fault(), false};
   }
 }
 
@@ -89,17 +107,22 @@ extern "C" void emulator_note_allocation(const void* address, size_t bytes) {
   if (allocation_observer) allocation_observer(uintptr_t(address), bytes);
 }
 
-extern "C" void emulator_launch(const LaunchShape& shape, Thread body, const void* closure,
+extern "C" void emulator_limit_dynamic_shared(const void* kernel, size_t bytes) {
+  std::lock_guard lock(device_mutex);
+  dynamic_shared_limits[kernel] = bytes;
+}
+
+extern "C" void emulator_launch(LaunchShape shape, Thread body, const void* closure,
                                 size_t closure_size) {
   if (in_kernel()) {
     fail(blame("crash",
                "launched a kernel, but the CPU emulator does not support dynamic parallelism"));
   }
+  std::lock_guard lock(device_mutex);
   if (cudaError_t error = check_configuration(shape)) {
     *emulator_last_error() = error;
     return;
   }
-  std::lock_guard lock(device_mutex);
   static Grid grid;
   grid = {shape, body, {reinterpret_cast<uintptr_t>(closure), closure_size}};
   current_grid = &grid;

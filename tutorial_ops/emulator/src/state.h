@@ -112,6 +112,14 @@ extern const Call* current_call;  // null in a launch that an extension makes
 extern const Grid* current_grid;
 extern bool sanitizing;
 
+// allocations.cpp
+struct Allocation {
+  Range memory;
+  Memory kind;
+  bool is_freed;
+};
+const Allocation* allocation_near(uintptr_t address);  // in it or just past its end, or null
+
 // fibers.cpp
 struct Fiber;
 extern Range kernel_stack;  // the running fiber's

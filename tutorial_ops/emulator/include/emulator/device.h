@@ -5,14 +5,24 @@
 #include <emulator/intrinsics.h>
 #include <emulator/launch.h>
 #include <emulator/maths.h>
+#include <emulator/packed.h>
 #include <emulator/shared.h>
 #include <emulator/warps.h>
 #include <limits.h>
+#include <time.h>
+
+#include <new>
 
 // translate() renames nvcc's own macros to these. The emulator poses as a T4.
 #define EMULATOR_CUDACC 1
 #define EMULATOR_NVCC 1
-#define EMULATOR_CUDA_ARCH 750
+#define EMULATOR_CUDACC_VER_MAJOR 12
+#define EMULATOR_CUDACC_VER_MINOR 8
+
+// translate() turns an `asm` statement into a call of the first. The second is of use only there.
+EMULATOR_UNSUPPORTED("inline PTX", asm) void emulator_inline_ptx();
+EMULATOR_UNSUPPORTED("inline PTX", __cvta_generic_to_shared)
+size_t __cvta_generic_to_shared(const void*);
 
 #define EMULATOR_PRAGMA(text) _Pragma(#text)
 #define EMULATOR_REFUSE(reason) EMULATOR_PRAGMA(GCC error reason)

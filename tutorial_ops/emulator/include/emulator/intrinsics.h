@@ -2,6 +2,7 @@
 #pragma once
 
 #include <emulator/rounding.h>
+#include <fenv.h>
 #include <vector_types.h>
 
 inline int __float_as_int(float x) { return emulator::bit_cast<int>(x); }
@@ -50,6 +51,41 @@ inline float __frsqrt_rn(float x) { return 1 / sqrt(double(x)); }
 inline float __fmaf_rn(float x, float y, float z) { return fmaf(x, y, z); }
 inline double __fma_rn(double x, double y, double z) { return fma(x, y, z); }
 
+namespace emulator {
+
+// Being volatile, the operands are read and the result is stored while the direction is in force.
+template <typename T, typename Operation>
+T rounded(int direction, Operation operation, volatile T x, volatile T y = 0, volatile T z = 0) {
+  fesetround(direction);
+  const volatile T result = operation(x, y, z);
+  fesetround(FE_TONEAREST);
+  return result;
+}
+
+}  // namespace emulator
+
+// They are templates so that the compiler spends no time on those that are not used.
+#define EMULATOR_DIRECTED(name, parameters, Real, direction, value, ...)                      \
+  template <typename T = Real>                                                                \
+  T name parameters {                                                                         \
+    return emulator::rounded<T>(direction, [](T x, T y, T z) { return value; }, __VA_ARGS__); \
+  }
+#define EMULATOR_DIRECTED_ARITHMETIC(prefix, fused, R, mode, direction)          \
+  EMULATOR_DIRECTED(prefix##add_##mode, (R a, R b), R, direction, x + y, a, b)   \
+  EMULATOR_DIRECTED(prefix##sub_##mode, (R a, R b), R, direction, x - y, a, b)   \
+  EMULATOR_DIRECTED(prefix##mul_##mode, (R a, R b), R, direction, (x * y), a, b) \
+  EMULATOR_DIRECTED(prefix##div_##mode, (R a, R b), R, direction, x / y, a, b)   \
+  EMULATOR_DIRECTED(prefix##rcp_##mode, (R a), R, direction, 1 / x, a)           \
+  EMULATOR_DIRECTED(prefix##sqrt_##mode, (R a), R, direction, sqrt(x), a)        \
+  EMULATOR_DIRECTED(fused##_##mode, (R a, R b, R c), R, direction, fma(x, y, z), a, b, c)
+#define EMULATOR_DIRECTION(mode, direction)                         \
+  EMULATOR_DIRECTED_ARITHMETIC(__f, __fmaf, float, mode, direction) \
+  EMULATOR_DIRECTED_ARITHMETIC(__d, __fma, double, mode, direction)
+
+EMULATOR_DIRECTION(rz, FE_TOWARDZERO)
+EMULATOR_DIRECTION(ru, FE_UPWARD)
+EMULATOR_DIRECTION(rd, FE_DOWNWARD)
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
@@ -75,6 +111,9 @@ inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y)
 inline unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 0xffffff); }
 inline int __mul24(int x, int y) { return (x << 8 >> 8) * (y << 8 >> 8); }
 
+inline int __rhadd(int x, int y) { return (1ll + x + y) >> 1; }
+inline unsigned __uhadd(unsigned x, unsigned y) { return (0ull + x + y) >> 1; }
+inline unsigned __urhadd(unsigned x, unsigned y) { return (1ull + x + y) >> 1; }
 inline unsigned __sad(int x, int y, unsigned z) { return (x > y ? x - y : y - x) + z; }
 inline unsigned __usad(unsigned x, unsigned y, unsigned z) { return (x > y ? x - y : y - x) + z; }
 
@@ -93,6 +132,12 @@ inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
 }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return emulator::joined(high, low) >> (shift & 31);
+}
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+  return shift < 32 ? __funnelshift_l(low, high, shift) : low;
+}
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
+  return shift < 32 ? __funnelshift_r(low, high, shift) : high;
 }
 inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
   unsigned result = 0;
@@ -113,15 +158,29 @@ inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
 EMULATOR_BYTE_PRODUCTS(int, char4)
 EMULATOR_BYTE_PRODUCTS(unsigned, uchar4)
 
-#define EMULATOR_LOAD(name)  \
-  template <typename T>      \
-  T name(const T* address) { \
-    return *address;         \
+namespace emulator {
+
+template <typename T, typename... Candidates>
+constexpr bool is_among = (std::is_same_v<T, Candidates> || ...);
+
+// The types that CUDA has these loads and stores for. narrow_float.h adds its own.
+template <typename T>
+inline constexpr bool takes_cache_hints =
+    (std::is_arithmetic_v<T> && !std::is_volatile_v<T> && !is_among<T, bool, long double>) ||
+    is_among<T, char2, char4, uchar2, uchar4, short2, short4, ushort2, ushort4, int2, int4, uint2,
+             uint4, longlong2, ulonglong2, float2, float4, double2>;
+
+}  // namespace emulator
+
+#define EMULATOR_LOAD(name)                                                        \
+  template <typename T, std::enable_if_t<emulator::takes_cache_hints<T>, int> = 0> \
+  T name(const T* address) {                                                       \
+    return *address;                                                               \
   }
-#define EMULATOR_STORE(name)                           \
-  template <typename T>                                \
-  void name(T* address, std::common_type_t<T> value) { \
-    *address = value;                                  \
+#define EMULATOR_STORE(name)                                                       \
+  template <typename T, std::enable_if_t<emulator::takes_cache_hints<T>, int> = 0> \
+  void name(T* address, std::common_type_t<T> value) {                             \
+    *address = value;                                                              \
   }
 
 EMULATOR_LOAD(__ldg)

@@ -16,6 +16,8 @@ struct LaunchShape {
   dim3 blocks, threads;
   size_t shared_bytes, shared_limit;
   bool may_throw;
+  Failure* failure;
+  const void* kernel;  // null if it is not known, and for a launch without dynamic shared memory
 };
 
 #ifdef EMULATOR_CALLED_FROM_C
@@ -31,7 +33,7 @@ using Thread = void (*)(const void* closure);
 #pragma GCC visibility push(default)
 extern "C" {
 extern emulator::Position emulator_position;
-void emulator_launch(const emulator::LaunchShape& shape, emulator::Thread body, const void* closure,
+void emulator_launch(emulator::LaunchShape shape, emulator::Thread body, const void* closure,
                      size_t closure_size);
 void emulator_check_launch_bounds(unsigned most);
 bool emulator_allows_pointer(int position, const volatile void* address);
@@ -59,31 +61,70 @@ const void* pointee(const T&, ...) {
   return nullptr;
 }
 
-template <typename Kernel>
+// Picks the function that a kernel's name stands for, even a template whose arguments are deduced.
+template <typename... Arguments>
+struct Pick {
+  template <typename... Parameters>
+  static const void* from(void (*kernel)(Parameters...), int) {
+    return reinterpret_cast<const void*>(kernel);
+  }
+  static const void* from(void (*kernel)(Arguments...), long) {
+    return reinterpret_cast<const void*>(kernel);
+  }
+};
+#define EMULATOR_FINDER(...)                                                \
+  [&](auto emulator_pick) -> decltype(emulator_pick.from(__VA_ARGS__, 0)) { \
+    return emulator_pick.from(__VA_ARGS__, 0);                              \
+  }
+
+template <typename... Arguments, typename Finder>
+auto address_of(const Finder& finder, int) -> decltype(finder(Pick<Arguments...>())) {
+  return finder(Pick<Arguments...>());
+}
+template <typename... Arguments, typename Finder>
+const void* address_of(const Finder&, long) {
+  return nullptr;
+}
+
+template <typename Finder, typename Kernel>
 struct Launch {
+  Finder finder;
   Kernel kernel;
   LaunchShape shape;
 
   // The arguments are evaluated once, and each thread gets its own copy of them.
   template <typename... Arguments>
   void operator()(Arguments... arguments) const {
+    if (failure.is_told) failure = {};
     [[maybe_unused]] int position = 0;
     if (!(emulator_allows_pointer(position++, emulator::pointee(arguments, 0)) && ...)) return;
     auto thread = [kernel = kernel, arguments...] { kernel(arguments...); };
     auto body = [](const void* closure) { (*static_cast<const decltype(thread)*>(closure))(); };
-    emulator_launch(shape, body, &thread, sizeof thread);
+    LaunchShape known = shape;
+    known.kernel = address_of<Arguments...>(finder, 0);
+    emulator_launch(known, body, &thread, sizeof thread);
   }
 };
 
 // A launch ends before it returns, which is an order that every stream allows.
-template <typename Kernel>
-Launch<Kernel> launch(Kernel kernel, dim3 blocks, dim3 threads, size_t shared_bytes = 0,
-                      cudaStream_t = nullptr) {
-  return {kernel, {blocks, threads, shared_bytes, shared_limit, kMayThrow}};
+template <typename Finder, typename Kernel>
+Launch<Finder, Kernel> launch(Finder finder, Kernel kernel, dim3 blocks, dim3 threads,
+                              size_t shared_bytes = 0, cudaStream_t = nullptr) {
+  const size_t limit = has_raised_shared_limit ? kMaxSharedBytesOnRequest : kMaxSharedBytes;
+  return {finder, kernel, {blocks, threads, shared_bytes, limit, kMayThrow, &failure, nullptr}};
 }
 
+constexpr int first_bound(int most, int = 0, int = 0) { return most; }
+
+// Initialised when the library is loaded.
+template <int most>
+EMULATOR_PER_LIBRARY const int noted_bound = least_launch_bound =
+    most > 0 && most < least_launch_bound ? most : least_launch_bound;
+
 // translate() starts a kernel that has __launch_bounds__ with this.
-inline void launch_bounds(unsigned most, unsigned = 0, unsigned = 0) {
+template <int most>
+void launch_bounds() {
+  (void)&noted_bound<most>;
   emulator_check_launch_bounds(most);
 }
 

@@ -4,6 +4,7 @@
 // they want. Arithmetic is done in double and rounded once, which gives the correctly rounded
 // result. The overloads are CUDA's own, so what nvcc finds ambiguous (`half * 2.0f`) is so here.
 #include <emulator/atomics.h>
+#include <emulator/intrinsics.h>
 #include <emulator/rounding.h>
 #include <emulator/warps.h>
 #include <vector_types.h>
@@ -20,6 +21,16 @@ struct alignas(2) NARROW {
   NARROW() = default;
   constexpr NARROW(const NARROW_RAW& raw) : bits_(raw.x) {}
   operator NARROW_RAW() const { return {bits_}; }
+
+  // As in CUDA, a volatile one is read and written by way of its raw form.
+  operator NARROW_RAW() const volatile { return {bits_}; }
+  NARROW& operator=(const NARROW_RAW& raw) { return bits_ = raw.x, *this; }
+  void operator=(const NARROW_RAW& raw) volatile { bits_ = raw.x; }
+
+  template <typename T, std::enable_if_t<std::is_same_v<T, NARROW_OTHER>, int> = 0>
+  explicit NARROW(const T& other)
+      : bits_(NARROW_FORMAT::encode(emulator::Format<17 - NARROW_FRACTION_BITS>::decode(
+            emulator::bit_cast<unsigned short>(other)))) {}
 
   // Under nvcc, PyTorch's headers add these two conversions to PyTorch's own type.
   template <typename T, std::enable_if_t<std::is_same_v<T, NARROW_TORCH>, int> = 0>
@@ -83,11 +94,28 @@ EMULATOR_EACH_ROUNDING(NARROW_INTEGER_CASTS, ull, unsigned long long)
 #undef NARROW_ROUND_FROM
 #undef NARROW_INTEGER_CASTS
 
+struct alignas(4) NARROW_PAIR_RAW {
+  unsigned short x, y;
+};
+
 struct alignas(4) NARROW_PAIR {
   NARROW x, y;
   NARROW_PAIR() = default;
   constexpr NARROW_PAIR(const NARROW& x, const NARROW& y) : x(x), y(y) {}
+  NARROW_PAIR(const NARROW_PAIR_RAW& raw) : x(NARROW_RAW{raw.x}), y(NARROW_RAW{raw.y}) {}
+  operator NARROW_PAIR_RAW() const {
+    return {x.operator NARROW_RAW().x, y.operator NARROW_RAW().x};
+  }
 };
+
+namespace emulator {
+template <>
+inline constexpr bool takes_cache_hints<NARROW> = true;
+template <>
+inline constexpr bool takes_cache_hints<NARROW_PAIR> = true;
+template <>
+inline constexpr bool takes_cache_hints<NARROW_TORCH> = true;
+}  // namespace emulator
 
 inline NARROW_PAIR NARROW_NAME(make_, 2)(NARROW x, NARROW y) { return {x, y}; }
 inline NARROW_PAIR NARROW_NAME(__halves2, 2)(NARROW x, NARROW y) { return {x, y}; }
@@ -127,14 +155,12 @@ inline NARROW_PAIR NARROW_NAME(__float22, 2_rn)(float2 v) {
     return {name(a.x, b.x), name(a.y, b.y)};                     \
   }
 #define NARROW_FUSED(name, pair_name, value)                                                    \
-  inline NARROW name(NARROW a, NARROW b, NARROW c) {                                            \
-    const double x =                                                                            \
-        emulator::odd_sum(double(NARROW_TO_FLOAT(a)) * NARROW_TO_FLOAT(b), NARROW_TO_FLOAT(c)); \
-    return NARROW_ROUND(value);                                                                 \
-  }                                                                                             \
-  inline NARROW_PAIR pair_name(NARROW_PAIR a, NARROW_PAIR b, NARROW_PAIR c) {                   \
-    return {name(a.x, b.x, c.x), name(a.y, b.y, c.y)};                                          \
-  }
+  NARROW_DEFINE_FUSED(NARROW name(NARROW a, NARROW b, NARROW c),                                \
+                      const double x = emulator::odd_sum(                                       \
+                          double(NARROW_TO_FLOAT(a)) * NARROW_TO_FLOAT(b), NARROW_TO_FLOAT(c)); \
+                      return NARROW_ROUND(value);)                                              \
+  NARROW_DEFINE_FUSED(NARROW_PAIR pair_name(NARROW_PAIR a, NARROW_PAIR b, NARROW_PAIR c),       \
+                      return NARROW_PAIR(name(a.x, b.x, c.x), name(a.y, b.y, c.y));)
 #define NARROW_ARITHMETIC(name, value)                  \
   NARROW_BINARY(__h##name, __h##name##2, value)         \
   NARROW_BINARY(__h##name##_rn, __h##name##2_rn, value) \
@@ -159,6 +185,7 @@ NARROW_UNARY(hlog10, h2log10, log10(x))
 NARROW_UNARY(hsin, h2sin, sin(x))
 NARROW_UNARY(hcos, h2cos, cos(x))
 NARROW_UNARY(htanh, h2tanh, tanh(x))
+NARROW_UNARY(htanh_approx, h2tanh_approx, tanh(x))
 NARROW_UNARY(hceil, h2ceil, ceil(x))
 NARROW_UNARY(hfloor, h2floor, floor(x))
 NARROW_UNARY(htrunc, h2trunc, trunc(x))
@@ -221,6 +248,13 @@ EMULATOR_SHUFFLES(NARROW_PAIR)
 #define NARROW_OPERATOR(T, op, function)                                  \
   inline T operator op(const T& a, const T& b) { return function(a, b); } \
   inline T& operator op## = (T & a, const T& b) { return a = function(a, b); }
+#define NARROW_STEP(T, op, assign, one)                \
+  inline T& operator op(T& a) { return a assign one; } \
+  inline T operator op(T& a, int) {                    \
+    const T old = a;                                   \
+    op a;                                              \
+    return old;                                        \
+  }
 
 #ifdef NARROW_OPERATORS
 NARROW_OPERATOR(NARROW, +, __hadd)
@@ -229,18 +263,8 @@ NARROW_OPERATOR(NARROW, *, __hmul)
 NARROW_OPERATOR(NARROW, /, __hdiv)
 inline NARROW operator+(const NARROW& a) { return a; }
 inline NARROW operator-(const NARROW& a) { return __hneg(a); }
-inline NARROW& operator++(NARROW& a) { return a += NARROW_ROUND(1); }
-inline NARROW& operator--(NARROW& a) { return a -= NARROW_ROUND(1); }
-inline NARROW operator++(NARROW& a, int) {
-  const NARROW old = a;
-  ++a;
-  return old;
-}
-inline NARROW operator--(NARROW& a, int) {
-  const NARROW old = a;
-  --a;
-  return old;
-}
+NARROW_STEP(NARROW, ++, +=, NARROW_ROUND(1))
+NARROW_STEP(NARROW, --, -=, NARROW_ROUND(1))
 inline bool operator==(const NARROW& a, const NARROW& b) { return __heq(a, b); }
 inline bool operator!=(const NARROW& a, const NARROW& b) { return __hneu(a, b); }
 inline bool operator<(const NARROW& a, const NARROW& b) { return __hlt(a, b); }
@@ -254,6 +278,8 @@ NARROW_OPERATOR(NARROW_PAIR, +, __hadd2)
 NARROW_OPERATOR(NARROW_PAIR, -, __hsub2)
 NARROW_OPERATOR(NARROW_PAIR, *, __hmul2)
 NARROW_OPERATOR(NARROW_PAIR, /, __h2div)
+NARROW_STEP(NARROW_PAIR, ++, +=, NARROW_NAME(__float2, 2_rn)(1))
+NARROW_STEP(NARROW_PAIR, --, -=, NARROW_NAME(__float2, 2_rn)(1))
 inline NARROW_PAIR operator-(const NARROW_PAIR& a) { return __hneg2(a); }
 inline NARROW_PAIR operator+(const NARROW_PAIR& a) { return a; }
 inline bool operator==(const NARROW_PAIR& a, const NARROW_PAIR& b) { return __hbeq2(a, b); }
@@ -267,6 +293,10 @@ inline bool operator>=(const NARROW_PAIR& a, const NARROW_PAIR& b) { return __hb
 #undef NARROW
 #undef NARROW_PAIR
 #undef NARROW_RAW
+#undef NARROW_PAIR_RAW
+#undef NARROW_OTHER
+#undef NARROW_DEFINE_FUSED
+#undef NARROW_STEP
 #undef NARROW_TORCH
 #undef NARROW_FRACTION_BITS
 #undef NARROW_NAME

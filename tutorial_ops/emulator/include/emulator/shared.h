@@ -7,7 +7,6 @@
 #pragma once
 
 #include <cuda_runtime.h>
-#include <stdint.h>
 
 #include <type_traits>
 
@@ -20,7 +19,7 @@ struct SharedVariable {
   size_t columns;  // of an array of two dimensions, and otherwise 0
   bool is_array, holds_numbers;
   char* address;
-  uint64_t launch;  // the last that used it
+  unsigned long long launch;  // the last that used it
 };
 
 template <typename Declared, bool dynamic>

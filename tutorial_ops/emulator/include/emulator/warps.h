@@ -1,9 +1,11 @@
 // Barriers, and the operations that the lanes of a warp do together.
 #pragma once
 
-#include <stdint.h>
+#include <emulator/architecture.h>
 
 namespace emulator {
+
+using uint64_t = __UINT64_TYPE__;  // nvcc does not include <stdint.h>, so nor may these headers
 
 enum class WarpOperation {
   sync,
@@ -26,8 +28,8 @@ struct BarrierVotes {
 #pragma GCC visibility push(default)
 extern "C" {
 emulator::BarrierVotes emulator_barrier(bool vote);
-uint64_t emulator_collective(emulator::WarpOperation operation, unsigned mask, uint64_t value,
-                             int operand, int width);
+emulator::uint64_t emulator_collective(emulator::WarpOperation operation, unsigned mask,
+                                       emulator::uint64_t value, int operand, int width);
 unsigned emulator_converged(int place);
 void emulator_spin(int patience);
 }
@@ -121,13 +123,10 @@ EMULATOR_COLLECTIVES(unsigned long long)
 EMULATOR_COLLECTIVES(float)
 EMULATOR_COLLECTIVES(double)
 
-// These need sm_80 on a GPU.
-#define EMULATOR_REDUCTION(name, T, start, step)                           \
-  inline T name(unsigned mask, T value) {                                  \
-    T total = start;                                                       \
-    emulator::each_lane(mask, value, [&](int, T other) { total = step; }); \
-    return total;                                                          \
-  }
+#define EMULATOR_REDUCTION(name, T, start, step)                                            \
+  EMULATOR_FROM_SM80(T name(unsigned mask, T value), T total = start;                       \
+                     emulator::each_lane(mask, value, [&](int, T other) { total = step; }); \
+                     return total;)
 #define EMULATOR_ARITHMETIC_REDUCTIONS(T)                                        \
   EMULATOR_REDUCTION(__reduce_add_sync, T, 0, total + other)                     \
   EMULATOR_REDUCTION(__reduce_min_sync, T, value, other < total ? other : total) \
