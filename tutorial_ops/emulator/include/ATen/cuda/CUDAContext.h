@@ -1,4 +1,5 @@
 #pragma once
 
+#include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/Exceptions.h>
 #include <c10/cuda/CUDAStream.h>
