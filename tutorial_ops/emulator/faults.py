@@ -12,7 +12,7 @@ class KernelError(RuntimeError):
     """A kernel failed while it ran, or a GPU refused to launch it.
 
     `kind` is "out-of-bounds", "race", "divergent-barrier", "misaligned", "uninitialised",
-    "division-by-zero", "assertion", "crash", "interrupted" or "launch".
+    "index-overflow", "division-by-zero", "assertion", "crash", "interrupted" or "launch".
     """
 
     def __init__(self, message: str, kind: str) -> None:

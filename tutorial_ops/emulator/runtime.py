@@ -50,6 +50,8 @@ class _Window(ctypes.Structure):
         ("size", ctypes.c_size_t),
         ("base", ctypes.c_size_t),
         ("reach", ctypes.c_size_t),
+        ("item_size", ctypes.c_int),
+        ("marked_bytes_are_unwritten", ctypes.c_bool),
     )
 
 
@@ -65,6 +67,7 @@ class _Call(ctypes.Structure):
         ("windows", ctypes.c_void_p),
         ("window_count", ctypes.c_int),
         ("sanitize", ctypes.c_bool),
+        ("finds_unwritten", ctypes.c_bool),
         ("trace", ctypes.c_void_p),
     )
 
@@ -120,7 +123,7 @@ class Runtime:
         its `Trace` to `traces`, if that is given.
         """
         spans = _merge([p.span() if sanitize else p.storage() for p in pointers])
-        windows = (_Window * len(spans))(*[_Window(start, end - start) for start, end in spans])
+        windows = (_Window * len(spans))(*[_window(*span, pointers) for span in spans])
         slots = (ctypes.c_void_p * len(pointers))(*[arguments[p.position] for p in pointers])
         recording = Recording()
         call = _Call(
@@ -132,6 +135,7 @@ class Runtime:
             ctypes.addressof(windows),
             len(windows),
             sanitize,
+            traces is None,  # counting needs no values, so a trace may be given empty tensors
             None if traces is None else ctypes.addressof(recording),
         )
         fault = Fault()
@@ -165,6 +169,17 @@ def _merge(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
         elif start < end:
             merged.append((start, end))
     return merged
+
+
+def _window(start: int, end: int, pointers: Sequence[Pointer]) -> _Window:
+    inside = [p for p in pointers if p.tensor is not None and start <= p.tensor.data_ptr() < end]
+    # One byte of data in 256 equals its byte of the marker, so PyTorch must have stored none.
+    is_certain = all(
+        t.dtype == torch.bool or not (t.is_inference() or t._version)
+        for t in (p.tensor for p in inside)
+        if t is not None
+    )
+    return _Window(start, end - start, 0, 0, inside[0].item_size, is_certain)
 
 
 def _extent(pointer: Pointer, windows: ctypes.Array[_Window]) -> Extent:

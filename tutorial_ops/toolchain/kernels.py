@@ -16,6 +16,7 @@ from torch.compiler import disable, is_dynamo_compiling
 from tutorial_ops.emulator import KernelError, Trace
 from tutorial_ops.toolchain import arguments, compilers, device_variables, flags
 from tutorial_ops.toolchain.arguments import Packer, Shape
+from tutorial_ops.toolchain.empty_tensors import mark_empty_tensors
 from tutorial_ops.toolchain.gpu_tensors import cpu_copies
 from tutorial_ops.toolchain.kernel_library import KernelSource, Library
 from tutorial_ops.toolchain.occupancy import Occupancies, occupancies
@@ -42,8 +43,9 @@ def load_kernels(
     is passed as the address of its first element, whatever its strides, and None as a null pointer.
 
     With `sanitize`, `KernelError` is raised for an access out of bounds or misaligned, a race, a
-    barrier that some threads miss, and a read of shared memory that was never written. CUDA tensors
-    are then tried on the emulator, as copies, before they go to the GPU.
+    barrier that some threads miss, an offset that wraps in 32 bits, and the use of memory that was
+    never written. To find that, `torch.empty` fills CPU tensors with a marker from now on. CUDA
+    tensors are tried on the emulator, as copies, before they go to the GPU.
 
     Headers are looked for in `extra_include_paths`, and their kernels are returned too.
     `extra_cuda_cflags` go to nvcc, and those such as `-D` to the emulator too.
@@ -75,6 +77,8 @@ class _Program:
             Emulator(sanitize) if sanitize or compilers.why_emulate() else _current_gpu()
         )
         self.declarations = self._library(self.default_target, None).declarations
+        if sanitize:
+            mark_empty_tensors()
 
     def _library(self, target: Target, instance: str | None) -> Library:
         if (target, instance) not in self._libraries:

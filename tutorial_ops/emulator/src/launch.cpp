@@ -133,6 +133,7 @@ extern "C" void emulator_launch(LaunchShape shape, Thread body, const void* clos
   if (current_trace()) reset_trace();
   if (sanitizing) reset_order();
   run_trapped();
+  restore_arguments();
   if (current_trace() && !fault.kind) finish_trace();
   if (sanitizing) reset_races();
   fflush(stdout);

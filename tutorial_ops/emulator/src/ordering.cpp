@@ -138,6 +138,10 @@ Record record_now(Access access, Site site) {
   return {now, uint32_t(current_block), uint32_t(current_thread), site, atomic, false, signals};
 }
 
+bool is_before_barrier(const Record& earlier) {
+  return earlier.time >= block_start && earlier.time < barrier_time;
+}
+
 bool happened_before(const Record& earlier, bool is_write) {
   if (!earlier.time) return true;
   if (earlier.time >= block_start) {

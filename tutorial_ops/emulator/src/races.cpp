@@ -25,6 +25,7 @@ Shadow reads, writes, atomics;  // of the writes, only the last is kept
 bool has_signals;
 std::vector<Doubt> doubts;
 std::unordered_set<Site> peeking_sites;
+std::vector<Record> first_stores;  // by site, in the last block that made one there
 
 // Shared memory starts afresh in each block.
 bool counts(const Record& record, const SharedVariable* shared) {
@@ -78,20 +79,37 @@ void remember(Cell& cell, const Record& record, bool is_write, const SharedVaria
   }
 }
 
-const char* verb(Access access) {
-  return access == Access::load    ? "reads"
-         : access == Access::store ? "writes"
-                                   : "atomically updates";
+// Whether the block has made this store before, with a barrier since.
+bool is_in_later_turn(Site site) {
+  return site < first_stores.size() && is_before_barrier(first_stores[site]);
+}
+
+void note_store(const Record& record) {
+  if (record.site >= first_stores.size()) {
+    Uninterrupted guard;
+    first_stores.resize(record.site + 1);
+  }
+  Record& first = first_stores[record.site];
+  if (!first.time || first.block != record.block) first = record;
 }
 
 void report_race(Range memory, Site site, Access access, const Record& other, bool other_wrote) {
-  if (suspect.kind && strcmp(suspect.kind, "uninitialised") != 0) return;
+  if (plan.changed_argument.size || (suspect.kind && !is_kind(suspect, "uninitialised"))) return;
   const char* why = other.block != uint32_t(current_block) ? ". Blocks run in no set order"
                     : other.thread / kLanes == current_thread / kLanes
                         ? ", with no __syncthreads() or __syncwarp() in between"
                         : ", with no __syncthreads() in between";
   const char* did = other.atomic ? "atomically updated" : other_wrote ? "wrote" : "read";
-  suspect = at(blame("race", "%s {place}, which {other} %s%s", verb(access), did, why), memory);
+  const bool overtakes = other.block == uint32_t(current_block) &&
+                         (access == Access::load ? !other.atomic && is_in_later_turn(other.site)
+                                                 : !other_wrote && is_in_later_turn(site));
+  const char* advice = overtakes ? ". The write is that of a loop's next turn, and can overtake a "
+                                   "thread that is still reading in this turn. Put a "
+                                   "__syncthreads() after the last read, at the end of the loop's "
+                                   "body"
+                                 : "";
+  suspect =
+      at(blame("race", "%s {place}, which {other} %s%s%s", verb(access), did, why, advice), memory);
   suspect.culprit.calls = calls_of(site);
   suspect.other = party(other.block, other.thread, calls_of(other.site));
 }
@@ -105,6 +123,7 @@ void doubt(Range memory, Site site, Access access, const Record& other) {
 // A struct may have padding, which is copied and never set.
 void check_initialised(Range memory, Site site, Access access, const SharedVariable& shared,
                        size_t written) {
+  if (plan.changed_argument.size) return;
   if (suspect.kind || (shared.holds_numbers ? written == memory.size : written > 0)) return;
   const char* how =
       written ? "no thread of the block has written in full" : "no thread of the block has written";
@@ -121,6 +140,7 @@ void reset_races() {
   has_signals = false;
   doubts.clear();
   peeking_sites.clear();
+  first_stores.clear();
 }
 
 void check_load(Range memory, Site site, const SharedVariable* shared) {
@@ -140,7 +160,9 @@ void check_load(Range memory, Site site, const SharedVariable* shared) {
 }
 
 void check_store(Range memory, Site site, const SharedVariable* shared, bool already_stored) {
+  if (plan.races_on_flag && is_racing(site)) order_fence(true);
   const Record record = record_now(Access::store, site);
+  note_store(record);
   has_signals |= record.signals;
   each_unordered(atomics, memory, shared, [&](Range part, const Record& other) {
     if (!(record.signals && other.signals)) report_race(part, site, Access::store, other, true);
@@ -163,7 +185,12 @@ void check_store(Range memory, Site site, const SharedVariable* shared, bool alr
 }
 
 void check_atomic(Range memory, Site site, const SharedVariable* shared, bool device_wide) {
+  signalling.atomics = true;
+  signalling.about_to_poll = false;
+  const bool is_data = plan.adds_fences && is_racing(site);
+  if (plan.adds_fences && !is_data) order_fence(true);
   Record record = record_now(Access::atomic, site);
+  record.signals &= !is_data;
   record.block_only = !device_wide;
   record.signals |= acquire_signal(memory, shared);  // the next atomic hears of it through this one
   has_signals |= record.signals;
@@ -187,6 +214,14 @@ void check_atomic(Range memory, Site site, const SharedVariable* shared, bool de
     remember(cell, record, true, shared);
   });
   if (shared) check_initialised(memory, site, Access::atomic, *shared, written);
+}
+
+bool was_stored(Range memory) {
+  bool found = false;
+  for (Shadow* shadow : {&writes, &atomics}) {
+    shadow->each(memory, false, [&](Cell& cell, Range) { found |= cell.oldest.time != 0; });
+  }
+  return found;
 }
 
 void excuse_peek(Site site) {

@@ -1,8 +1,9 @@
-// Runs a sanitized launch a second time, where one run cannot tell whether the kernel is right.
-// The second run prints nothing, and leaves no trace in memory.
+// Runs a sanitized launch again, where one run cannot tell whether the kernel is right, or why not.
+// Such a run prints nothing, and leaves no trace in memory.
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -11,8 +12,8 @@
 namespace emulator {
 namespace {
 
-// Large and of opposite signs, as integers and in every floating-point type.
-constexpr uint64_t kAbsent = 0xf7f7f7f7f7f7f7f7, kOtherAbsent = 0x7777777777777777;
+// As large as the usual value and of the opposite sign, in every type.
+constexpr uint64_t kOtherAbsent = 0x7777777777777777;
 
 // The other contents of the __device__ variables that were written: before the run, or after it.
 struct Chunk {
@@ -21,7 +22,7 @@ struct Chunk {
 };
 using Variables = std::unordered_map<uintptr_t, Chunk>;
 Variables overwritten;
-bool replaying;
+bool replaying, is_interrupted;
 
 void exchange(Variables& variables) {
   for (auto& [number, chunk] : variables) {
@@ -32,43 +33,13 @@ void exchange(Variables& variables) {
   }
 }
 
-bool is(const Fault& report, const char* kind) { return report.kind && !strcmp(report.kind, kind); }
-
-struct Outcome {
-  Fault fault;
-  uintptr_t first_difference;  // from the first run's tensors, or 0
-};
-
-Outcome replay(const Call& call, Windows& windows, uint64_t absent, bool backwards) {
-  const Fault first_fault = fault;
-  const std::vector<char> tensors = windows.contents();
-  Variables variables = std::exchange(overwritten, {});
-  windows.undo();
-  exchange(variables);
-
-  Call untraced = call;
-  untraced.trace = nullptr;
-  current_call = &untraced;
-  replaying = true;
-  // Backwards, a block may wait for ever for one that is yet to run.
-  plan = {absent, backwards, 4 * access_count + 1'000'000};
-  call.launcher(call.configuration, call.arguments);
-  plan = {kAbsent, false, INT64_MAX};
-  replaying = false;
-  current_call = &call;
-
-  const Outcome outcome{std::exchange(fault, first_fault), windows.first_difference(tensors)};
-  windows.restore(tensors.data());
-  exchange(overwritten);
-  exchange(variables);
-  return outcome;
-}
-
 // A shuffle may read a lane that takes no part, so long as nothing comes of it.
 void vary_absent_lanes(const Call& call, Windows& windows) {
   Fault report = absent_read;
-  const Outcome other = replay(call, windows, kOtherAbsent, false);
-  if (other.fault.kind && !is(other.fault, "out-of-bounds")) return;
+  Plan varied;
+  varied.absent_value = kOtherAbsent;
+  const Outcome other = replay(call, windows, varied);
+  if (other.fault.kind && !is_kind(other.fault, "out-of-bounds")) return;
   if (other.fault.address != fault.address || strcmp(other.fault.action, fault.action) != 0) {
     strcpy(report.place, "an index");
     fault = report;
@@ -80,13 +51,15 @@ void vary_absent_lanes(const Call& call, Windows& windows) {
 
 // What one block learnt from another through an atomic, it may have learnt only by running later.
 void vary_block_order(const Call& call, Windows& windows) {
-  const Outcome other = replay(call, windows, kAbsent, true);
-  if (is(other.fault, "race")) fault = other.fault;
+  Plan reversed;
+  reversed.backwards = true;
+  const Outcome other = replay(call, windows, reversed);
+  if (is_kind(other.fault, "race")) fault = other.fault;
 }
 
 }  // namespace
 
-Plan plan{kAbsent, false, INT64_MAX};
+Plan plan;
 
 void note_overwritten(Range memory, const char* before) {
   Uninterrupted guard;
@@ -98,12 +71,48 @@ void note_overwritten(Range memory, const char* before) {
   }
 }
 
+Outcome replay(const Call& call, Windows& windows, Plan other, const Windows::Excuse& excuse) {
+  if (is_interrupted) return {fault, 0, 0};
+  const auto first_run =
+      std::tuple(fault, absent_read, access_count, heard_from_another_block, signalling);
+  const Windows::Contents tensors = windows.contents();
+  Variables variables = std::exchange(overwritten, {});
+  windows.undo();
+  exchange(variables);
+
+  Call untraced = call;
+  untraced.trace = nullptr;
+  current_call = &untraced;
+  replaying = true;
+  // Backwards, a block may wait for ever for one that is yet to run.
+  if (other.max_accesses == INT64_MAX) other.max_accesses = limit_after(access_count);
+  plan = other;
+  call.launcher(call.configuration, call.arguments);
+  plan = {};
+  replaying = false;
+  current_call = &call;
+
+  is_interrupted = is_kind(fault, "interrupted");
+  const Outcome outcome{fault, windows.first_difference(tensors, excuse), access_count};
+  std::tie(fault, absent_read, access_count, heard_from_another_block, signalling) = first_run;
+  windows.restore(tensors);
+  exchange(overwritten);
+  exchange(variables);
+  return outcome;
+}
+
+// A wrapped offset and unwritten memory can each lead to any other fault, so they come first.
 void replay_if_in_doubt(const Call& call, Windows& windows) {
-  if (absent_read.kind && (!fault.kind || is(fault, "out-of-bounds"))) {
+  is_interrupted = is_kind(fault, "interrupted");
+  if (!find_overflow(call, windows)) vary_unwritten(call, windows);
+  if (absent_read.kind && (!fault.kind || is_kind(fault, "out-of-bounds"))) {
     vary_absent_lanes(call, windows);
   } else if (heard_from_another_block && !fault.kind) {
     vary_block_order(call, windows);
+  } else if (is_kind(fault, "race")) {
+    try_with_fences(call, windows);
   }
+  forget_unwritten();
   overwritten.clear();
 }
 

@@ -1,6 +1,7 @@
 // Putting a fault together: who did what, where in the source, and to which memory.
 #include <cstdarg>
 #include <cstdio>
+#include <cstring>
 
 #include "state.h"
 
@@ -29,6 +30,16 @@ Fault at(Fault report, Range memory) {
   report.size = memory.size;
   describe_shared(memory, report.place, sizeof report.place);
   return report;
+}
+
+const char* verb(Access access) {
+  return access == Access::load    ? "reads"
+         : access == Access::store ? "writes"
+                                   : "atomically updates";
+}
+
+bool is_kind(const Fault& report, const char* kind) {
+  return report.kind && strcmp(report.kind, kind) == 0;
 }
 
 void fail(const Fault& report) {

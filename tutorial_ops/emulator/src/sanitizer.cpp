@@ -60,19 +60,19 @@ bool is_private(Range memory) {
          current_grid->closure.holds(memory.start, memory.size);
 }
 
-Target classify(Range memory) {
-  for (int i = 0; i < current_call->window_count; ++i) {
-    const Window& window = current_call->windows[i];
-    if (Range{uintptr_t(window.base), window.size}.holds(memory.start, memory.size)) {
-      return {memory, Space::tensor, nullptr};
-    }
+Target classify(Range memory, Access access) {
+  if (const Window* window = window_holding(memory)) {
+    if (access != Access::store) replace_unwritten(*window, memory, access);
+    if (access == Access::store && memory.size == 1) unmark_around_byte(*window, memory.start);
+    return {memory, Space::tensor, nullptr};
   }
   if (const SharedVariable* shared = shared_holding(memory)) return {memory, Space::shared, shared};
   return {memory, is_library_data(memory.start) ? Space::library : Space::none, nullptr};
 }
 
 Target require_in_bounds(Range memory, Access access) {
-  const Target target = classify(memory);
+  if (watching_offsets) note_offset(memory, access);
+  const Target target = classify(memory, access);
   if (target.space == Space::none) {
     // This knows the variable's name, where the check of the index knew only its type.
     char place[sizeof fault.place];
@@ -110,6 +110,10 @@ void settle(Glimpse& glimpse) {
   forget_glimpses(glimpse.target.memory);
 }
 
+void settle_all() {
+  for (Glimpse& glimpse : glimpses) settle(glimpse);
+}
+
 void on_load(const Target& target, Site site) {
   auto glimpse = std::find_if(glimpses.begin(), glimpses.end(),
                               [&](const Glimpse& other) { return other.site == site; });
@@ -118,6 +122,7 @@ void on_load(const Target& target, Site site) {
     glimpse = glimpses.emplace(glimpse);
   }
   settle(*glimpse);
+  if (signalling.about_to_poll) note_polled(target.memory);
   check_load(target.memory, site, target.shared);
   count(target, site, Access::load);
   glimpse->take(target, site);
@@ -128,6 +133,7 @@ void on_load(const Target& target, Site site) {
 }
 
 void on_store(const Target& target, Site site) {
+  if (plan.races_on_flag) settle_all();
   forget_glimpses(target.memory);
   last_store.take(target, site);
   check_store(target.memory, site, target.shared, false);
@@ -183,6 +189,9 @@ void reset_sanitizer() {
   in_atomic = bad_index = false;
   access_count = 0;
   accesses_left = kAccessesAfterSuspicion;
+  reset_fences();
+  reset_overflow();
+  reset_unwritten();
 }
 
 void check_numbers(Range memory, Access access, Site site) {
@@ -199,7 +208,7 @@ void check_numbers(Range memory, Access access, Site site) {
 
 void end_turn() {
   if (bad_index) fail(suspect);
-  for (Glimpse& glimpse : glimpses) settle(glimpse);
+  settle_all();
   glimpses.clear();
   last_store.target.memory.size = 0;
   settle_races();
@@ -286,6 +295,7 @@ void emulator_begin_atomic(const void* address, size_t size, bool conditional, b
   }
   forget_glimpses(memory);
   const Site site = current_site();
+  if (plan.adds_fences) settle_all();
   check_atomic(memory, site, target.shared, device_wide);
   count(target, site, Access::atomic);
   in_atomic = true;
@@ -299,7 +309,8 @@ void emulator_end_atomic(bool changed) {
 
 void emulator_fence(bool device_wide) {
   if (!sanitizing || !in_kernel()) return;
-  for (Glimpse& glimpse : glimpses) settle(glimpse);
+  settle_all();
+  (device_wide ? signalling.device_fences : signalling.block_fences) = true;
   order_fence(device_wide);
 }
 

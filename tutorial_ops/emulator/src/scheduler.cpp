@@ -424,4 +424,7 @@ extern "C" unsigned emulator_converged(int place) {
   return self.result;
 }
 
-extern "C" void emulator_spin(int patience) { spin(patience); }
+extern "C" void emulator_spin(int patience) {
+  spin(patience);
+  signalling.about_to_poll = true;
+}

@@ -67,11 +67,16 @@ Calls current_calls() {
   return calls;
 }
 
+uint64_t hash_of(const Calls& calls) {
+  uint64_t hash = 1;
+  for (int i = 0; i < calls.depth; ++i) hash = (hash + calls.addresses[i]) * 0x9e3779b97f4a7c15;
+  return hash;
+}
+
 Site current_site() {
   Calls calls;
   walk(calls);
-  uint64_t hash = 1;
-  for (int i = 0; i < calls.depth; ++i) hash = (hash + calls.addresses[i]) * 0x9e3779b97f4a7c15;
+  const uint64_t hash = hash_of(calls);
   KnownSite& recent = recent_sites[hash >> 54];
   if (recent.hash == hash) return recent.site;
 

@@ -9,6 +9,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -62,6 +63,8 @@ struct Window {
   size_t size;
   char* base;
   size_t reach;  // nothing else is mapped within this many bytes of the copy
+  int item_size;
+  bool marked_bytes_are_unwritten;  // false if single bytes of data may happen to equal the marker
 };
 
 enum class Access { load, store, atomic };
@@ -97,7 +100,7 @@ struct Call {
   int pointer_count;
   Window* windows;
   int window_count;
-  bool sanitize;
+  bool sanitize, finds_unwritten;
   Trace* trace;  // null unless one is wanted
 };
 
@@ -160,11 +163,14 @@ extern Fault suspect;  // reported when the block next stalls, unless a deeper c
 Party party(uint64_t block, int thread, const Calls& calls);
 [[gnu::format(printf, 2, 3)]] Fault blame(const char* kind, const char* action, ...);
 Fault at(Fault report, Range memory);
+const char* verb(Access access);
+bool is_kind(const Fault& report, const char* kind);
 [[noreturn]] void fail(const Fault& report);  // or with the suspect, which came before it
 
 // sites.cpp
 void reset_sites();
 Calls current_calls();
+uint64_t hash_of(const Calls& calls);  // unlike a site, it is the same in a second run
 Site current_site();
 Site site_count();
 const Calls& calls_of(Site site);
@@ -190,6 +196,7 @@ void order_lanes(int warp, unsigned lanes, bool publishes);
 void order_fence(bool device_wide);
 void acquire(const Record& signal);
 Record record_now(Access access, Site site);
+bool is_before_barrier(const Record& earlier);  // in this block
 bool happened_before(const Record& earlier, bool is_write);
 
 // races.cpp
@@ -197,6 +204,7 @@ void reset_races();
 void check_load(Range memory, Site site, const SharedVariable* shared);
 void check_store(Range memory, Site site, const SharedVariable* shared, bool already_stored);
 void check_atomic(Range memory, Site site, const SharedVariable* shared, bool device_wide);
+bool was_stored(Range memory);  // any of it, in this run
 void excuse_peek(Site site);
 void settle_races();
 
@@ -224,31 +232,88 @@ void count_bank_request(const LaneAddresses& addresses, size_t width, Site site,
 // windows.cpp
 class Windows {
  public:
+  using Contents = std::vector<std::vector<char>>;
+  // Whether it does not matter that the byte at this address was one value and is now another.
+  using Excuse = std::function<bool(uintptr_t address, unsigned char was, unsigned char is)>;
+
   explicit Windows(const Call& call);  // makes the copies and points the arguments at them
   ~Windows();                          // writes back what the kernel changed
   Windows(const Windows&) = delete;
   bool ok() const { return ok_; }
-  std::vector<char> contents() const;
-  uintptr_t first_difference(const std::vector<char>& contents) const;  // or 0
-  void restore(const char* contents);
-  void undo() { restore(originals_); }
+  bool copy_on_demand(uintptr_t address);  // after a fault there. Returns whether that mended it.
+  Contents contents() const;
+  uintptr_t first_difference(const Contents& contents, const Excuse& excuse) const;  // or 0
+  void restore(const Contents& contents);
+  void undo() { restore({}); }
 
  private:
+  struct Piece {
+    char *home, *original, *copy;
+    size_t size;
+  };
+  bool copy(int index, char* pages, size_t bytes);
+  const char* bytes_in(const Contents& contents, size_t piece) const;
+
   const Call& call_;
   char* arena_ = nullptr;
   size_t arena_size_ = 0;
-  char* originals_ = nullptr;
+  std::vector<char*> originals_;  // for each window
+  std::vector<Piece> pieces_;
   bool ok_ = false;
 };
+extern Windows* current_windows;
+const Window* window_holding(Range memory);  // or null
 
 // replay.cpp
-struct Plan {
-  uint64_t absent_value;  // what a shuffle gives for a lane that takes no part
-  bool backwards;         // the order of the blocks
-  int64_t max_accesses;
+struct Plan {                                  // how a run differs from the first
+  uint64_t absent_value = 0xf7f7f7f7f7f7f7f7;  // what a shuffle gives for a lane that takes no part
+  bool backwards = false;                      // the order of the blocks
+  int64_t max_accesses = INT64_MAX;            // unless this is set, `replay` chooses a limit
+  // The first so many loads of unwritten memory find this in each byte, and the rest find zeros.
+  int64_t filled_loads = 0;
+  unsigned char filler = 0;
+  struct {
+    size_t offset, size;  // in the closure. A run with such a change looks for no races.
+    int64_t value;
+  } changed_argument = {};
+  // A fence goes before each atomic but those that raced, and before the flag if that raced.
+  bool adds_fences = false, races_on_flag = false;
+  uint64_t racing_places[2] = {};
+};
+struct Outcome {
+  Fault fault;
+  uintptr_t first_difference;  // from the first run's tensors, or 0
+  int64_t accesses;
 };
 extern Plan plan;
+inline int64_t limit_after(int64_t accesses) { return 4 * accesses + 1'000'000; }
 void note_overwritten(Range memory, const char* before);  // of a __device__ variable
+Outcome replay(const Call& call, Windows& windows, Plan other, const Windows::Excuse& excuse = {});
 void replay_if_in_doubt(const Call& call, Windows& windows);
+
+// unwritten.cpp
+extern "C" void emulator_mark_unwritten(void* memory, size_t bytes);
+void reset_unwritten();                                                     // before each run
+void forget_unwritten();                                                    // after the last
+void replace_unwritten(const Window& window, Range memory, Access access);  // before it is loaded
+void unmark_around_byte(const Window& window, uintptr_t address);           // before it is stored
+void vary_unwritten(const Call& call, Windows& windows);
+
+// overflow.cpp
+extern bool watching_offsets;
+void reset_overflow();
+void restore_arguments();
+void note_offset(Range memory, Access access);
+bool find_overflow(const Call& call, Windows& windows);  // and makes it the fault
+
+// fences.cpp
+struct Signalling {  // what the kernel has used so far
+  bool atomics, block_fences, device_fences, about_to_poll;
+};
+extern Signalling signalling;
+void reset_fences();
+void note_polled(Range memory);
+bool is_racing(Site site);  // by the plan
+void try_with_fences(const Call& call, Windows& windows);
 
 }  // namespace emulator

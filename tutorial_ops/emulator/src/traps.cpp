@@ -45,6 +45,7 @@ void on_signal(int number, siginfo_t* info, void*) {
   if (number == SIGFPE) fail(blame("division-by-zero", "divided an integer by zero"));
   if (number != SIGSEGV && number != SIGBUS) fail(blame("crash", "trapped or aborted"));
   auto address = reinterpret_cast<uintptr_t>(info->si_addr);
+  if (current_windows && current_windows->copy_on_demand(address)) return;
   if (just_below_stack(address)) {
     fail(blame("crash", "ran out of stack: look for endless recursion or a huge local array"));
   }

@@ -1,10 +1,14 @@
 // Gives each tensor a copy in the middle of a vast unmapped range, for the length of one launch.
+//
+// A large tensor is copied a piece at a time, when the kernel first touches that piece. So a view
+// whose few rows lie gigabytes apart costs no more than those rows.
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <tuple>
 
 #include "state.h"
 
@@ -13,6 +17,8 @@ namespace {
 
 // Address space, not memory: a quarter of what a 64-bit process has, or as much as is allowed.
 constexpr size_t kArenaBytes = size_t{1} << 45;
+constexpr size_t kCopiedAtOnce = 64 << 20;
+constexpr size_t kMaxPieces = 8192;  // of one tensor. Each may be a mapping, which are limited.
 
 // Only bytes that changed go back, so read-only memory and other threads' writes are left alone.
 void write_back(char* home, const char* before, const char* after, size_t size) {
@@ -37,19 +43,29 @@ char* relocate(char* pointer, const Call& call) {
 
 }  // namespace
 
-Windows::Windows(const Call& call) : call_(call) {
-  const size_t page = sysconf(_SC_PAGESIZE);
-  size_t total = 0, largest = 0;
-  for (int i = 0; i < call.window_count; ++i) {
-    total += call.windows[i].size;
-    largest = std::max(largest, call.windows[i].size);
+Windows* current_windows;
+
+const Window* window_holding(Range memory) {
+  for (int i = 0; i < current_call->window_count; ++i) {
+    const Window& window = current_call->windows[i];
+    if (Range{uintptr_t(window.base), window.size}.holds(memory.start, memory.size)) return &window;
   }
-  if (total == 0) {
+  return nullptr;
+}
+
+Windows::Windows(const Call& call) : call_(call) {
+  current_windows = this;
+  const size_t page = sysconf(_SC_PAGESIZE);
+  size_t largest = 0, most_pieces = 0;
+  for (int i = 0; i < call.window_count; ++i) {
+    largest = std::max(largest, call.windows[i].size);
+    most_pieces += call.windows[i].size > kCopiedAtOnce ? kMaxPieces + 1 : 1;
+  }
+  if (largest == 0) {
     ok_ = true;
     return;
   }
-  originals_ = static_cast<char*>(malloc(total));
-  if (!originals_) return;
+  pieces_.reserve(most_pieces);  // a signal handler adds to it
 
   // Slots are an odd number of pages apart, so no round index leads from one tensor into another.
   size_t slot = 0;
@@ -61,56 +77,87 @@ Windows::Windows(const Call& call) : call_(call) {
     if (area != MAP_FAILED) arena_ = static_cast<char*>(area);
   }
 
-  char* original = originals_;
   for (int i = 0; i < call.window_count; ++i) {
     Window& window = call.windows[i];
     const size_t misalignment = uintptr_t(window.home) % 256;  // kept, since kernels test for it
     window.reach = (slot - window.size) / 2 / page * page - page;
     char* first_page = arena_ + i * slot + window.reach;
-    if (mprotect(first_page, misalignment + window.size, PROT_READ | PROT_WRITE) != 0) return;
     window.base = first_page + misalignment;
-    memcpy(original, window.home, window.size);
-    memcpy(window.base, original, window.size);
-    original += window.size;
+    originals_.push_back(static_cast<char*>(malloc(window.size)));
+    if (!originals_.back()) return;
+    if (window.size <= kCopiedAtOnce && !copy(i, first_page, misalignment + window.size)) return;
   }
   for (int i = 0; i < call.pointer_count; ++i)
     *call.pointers[i] = relocate(*call.pointers[i], call);
   ok_ = true;
 }
 
-std::vector<char> Windows::contents() const {
-  std::vector<char> bytes;
-  for (int i = 0; i < call_.window_count; ++i) {
-    const Window& window = call_.windows[i];
-    bytes.insert(bytes.end(), window.base, window.base + window.size);
-  }
-  return bytes;
+// Maps these pages, and fills in the part of the window that lies in them.
+bool Windows::copy(int index, char* pages, size_t bytes) {
+  const Window& window = call_.windows[index];
+  if (mprotect(pages, bytes, PROT_READ | PROT_WRITE) != 0) return false;
+  char* start = std::max(pages, window.base);
+  const size_t offset = start - window.base;
+  const size_t size = std::min(pages + bytes, window.base + window.size) - start;
+  const Piece piece{window.home + offset, originals_[index] + offset, start, size};
+  memcpy(piece.original, piece.home, size);
+  memcpy(piece.copy, piece.original, size);
+  pieces_.push_back(piece);
+  return true;
 }
 
-uintptr_t Windows::first_difference(const std::vector<char>& contents) const {
-  const char* other = contents.data();
-  for (int i = 0; i < call_.window_count; other += call_.windows[i++].size) {
-    char *start = call_.windows[i].base, *end = start + call_.windows[i].size;
-    if (char* found = std::mismatch(start, end, other).first; found != end) return uintptr_t(found);
+bool Windows::copy_on_demand(uintptr_t address) {
+  constexpr size_t kUnit = 64 << 10;  // a whole number of pages on every system
+  for (int i = 0; i < call_.window_count; ++i) {
+    const Window& window = call_.windows[i];
+    if (window.size <= kCopiedAtOnce || address - uintptr_t(window.base) >= window.size) continue;
+    if (pieces_.size() == pieces_.capacity()) return false;
+    char* first_page = window.base - uintptr_t(window.base) % 256;
+    const size_t bytes = (window.size / kMaxPieces / kUnit + 1) * kUnit;
+    char* pages = first_page + (address - uintptr_t(first_page)) / bytes * bytes;
+    auto is_it = [&](const Piece& piece) { return piece.copy == std::max(pages, window.base); };
+    if (std::any_of(pieces_.begin(), pieces_.end(), is_it)) return false;  // it is another fault
+    return copy(i, pages, std::min<size_t>(bytes, window.base + window.size - pages));
+  }
+  return false;
+}
+
+Windows::Contents Windows::contents() const {
+  Contents all;
+  for (const Piece& piece : pieces_) all.emplace_back(piece.copy, piece.copy + piece.size);
+  return all;
+}
+
+// A piece that was copied later than `contents` were taken had its original bytes then.
+const char* Windows::bytes_in(const Contents& contents, size_t piece) const {
+  return piece < contents.size() ? contents[piece].data() : pieces_[piece].original;
+}
+
+uintptr_t Windows::first_difference(const Contents& contents, const Excuse& excuse) const {
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    const char *now = pieces_[i].copy, *end = now + pieces_[i].size, *then = bytes_in(contents, i);
+    for (;; ++now, ++then) {
+      std::tie(now, then) = std::mismatch(now, end, then);
+      if (now == end) break;
+      if (!excuse || !excuse(uintptr_t(now), *then, *now)) return uintptr_t(now);
+    }
   }
   return 0;
 }
 
-void Windows::restore(const char* contents) {
-  for (int i = 0; i < call_.window_count; contents += call_.windows[i++].size) {
-    memcpy(call_.windows[i].base, contents, call_.windows[i].size);
+void Windows::restore(const Contents& contents) {
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    memcpy(pieces_[i].copy, bytes_in(contents, i), pieces_[i].size);
   }
 }
 
 Windows::~Windows() {
-  const char* original = originals_;
-  for (int i = 0; ok_ && i < call_.window_count; ++i) {
-    const Window& window = call_.windows[i];
-    write_back(window.home, original, window.base, window.size);
-    original += window.size;
+  current_windows = nullptr;
+  for (const Piece& piece : pieces_) {
+    if (ok_) write_back(piece.home, piece.original, piece.copy, piece.size);
   }
   if (arena_) munmap(arena_, arena_size_);
-  free(originals_);
+  for (char* original : originals_) free(original);
 }
 
 }  // namespace emulator
