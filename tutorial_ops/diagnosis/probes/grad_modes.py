@@ -22,7 +22,7 @@ from ..examples import Around, Example
 from ..examples.shapes import at_size
 from ..kinds import ADVICE
 from ..report import Finding
-from ..tensors import identical, is_dense, size
+from ..tensors import identical, is_dense, nodes_behind, size
 
 Flat = Callable[..., Any]
 
@@ -187,6 +187,15 @@ def in_eval_mode(runner: Runner) -> Iterator[Finding]:
             yield Finding("wrong-forward", what, str(example))
 
 
+def _reaches_outside(runner: Runner) -> bool:
+    """Whether part of its graph was there before, which a reentrant backward would free."""
+    earlier = set(nodes_behind(runner.call(runner.base).outputs))
+    call = runner.call(runner.base)
+    own = {id(leaf) for leaf in call.leaves.values()}
+    shared = earlier.intersection(nodes_behind(call.outputs))
+    return any(id(getattr(node, "variable", None)) not in own for node in shared)
+
+
 def checkpoints(runner: Runner) -> Iterator[Finding]:
     base = runner.base
     if runner.usual.error or runner.base_fault or not any(runner.usual.has_graph):
@@ -198,7 +207,7 @@ def checkpoints(runner: Runner) -> Iterator[Finding]:
     forms: dict[bool, Around] = {}
     if _difference(runner, runner.run(base.but(around=_recomputed)), runner.usual, True):
         forms[False] = _not_reentrant
-    if min(base.wanted) < base.arguments:
+    if min(base.wanted) < base.arguments and not _reaches_outside(runner):
         forms[True] = _reentrant
     for reentrant, around in forms.items():
         example = base.but(f"`checkpoint(..., use_reentrant={reentrant})`", around=around)

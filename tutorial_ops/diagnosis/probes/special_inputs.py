@@ -13,7 +13,7 @@ from ..calling.calls import Key, Outcome
 from ..calling.runner import Runner, Untried
 from ..calling.usable_sizes import compact, lengthenable, within_reach
 from ..comparison.faults import LONG_SUMS, STRICT, find_fault
-from ..examples import Example, random_incoming
+from ..examples import Example, noise, random_incoming
 from ..examples.shapes import at_size
 from ..kinds import ADVICE
 from ..report import Finding
@@ -131,24 +131,35 @@ def ignored_tokens(runner: Runner) -> Iterator[Finding]:
                 return
 
 
-def _holds_logits(runner: Runner, position: int) -> bool:
-    """Whether adding a constant leaves the first output alone, as in softmax, or adds it there."""
+def _holds_logits(runner: Runner, position: int, dim: int) -> bool:
+    """Whether a constant added to each row cancels, as in softmax, or is added to the output."""
     base, given = runner.base, runner.base.values[position]
+
+    def first_output(example: Example) -> dict[Key, Tensor]:
+        outputs = runner.forward(example, runner.reference).outputs[:1]
+        return {Key(False, 0): y for y in outputs if y.is_floating_point()}
+
+    if not (results := first_output(base)):
+        return False
     if given.isneginf().any():
         return True
-    usual = runner.forward(base, runner.reference).results.get(Key(False, 0))
-    if usual is None or not usual.is_floating_point():
-        return False
-    doubled = runner.forward(base.but(changes={position: 2 * given}), runner.reference)
-    if doubled.error or distance(doubled.outputs[0], usual) <= 1e-3 * size(usual):
-        return False  # a norm, which takes no notice of the scale either
+    (usual,) = results.values()
+    shift = noise(given.narrow(dim, 0, 1).shape, seed=11).to(given)
+    allowed = [usual]
+    if shift.numel() == usual.numel() or usual.shape == given.shape:
+        allowed.append(usual + (shift if usual.shape == given.shape else shift.view(usual.shape)))
     alike = [i for i, t in base.tensor_arguments() if is_inexact(t) and t.shape == given.shape]
-    for group in dict.fromkeys([(position,), tuple(alike)]):
-        raised = base.but(changes={i: base.values[i] + 2 for i in group})
-        after = runner.forward(raised, runner.reference).results
-        if after and any(not runner.differing(after, {Key(False, 0): usual + c}) for c in (0, 2)):
-            return True
-    return False
+    raised = (
+        first_output(base.but(changes={i: base.values[i] + shift for i in group}))
+        for group in dict.fromkeys([(position,), tuple(alike)])
+    )
+    if all(runner.differing(after, {Key(False, 0): y}) for after in raised for y in allowed):
+        return False
+    doubled = first_output(base.but(changes={position: 2 * given})).get(Key(False, 0), usual)
+    if distance(doubled, usual) <= 1e-3 * size(usual):
+        return False  # a norm, which takes no notice of the scale either
+    low, masked = (_masked(base, position, dim, "the second half", v) for v in (-1e4, -torch.inf))
+    return not runner.differing(first_output(low), first_output(masked))
 
 
 def _masked(example: Example, position: int, dim: int, part: str, value: float) -> Example:
@@ -199,6 +210,8 @@ def _mask_trials(runner: Runner, position: int) -> Iterator[tuple[Example, int, 
     rank = base.values[position].dim()
     dims = [rank - 1, 1] if rank > 2 and runner.reference is not None else [rank - 1]
     for dim in (dim for dim in dims if base.values[position].shape[dim] > 1):
+        if not _holds_logits(runner, position, dim):
+            continue
         for part in ("the second half", "all but the last", "a whole row"):
             yield base, dim, part
         # A running maximum stays at -inf only if a whole first tile is masked.
@@ -212,7 +225,7 @@ def masked_logits(runner: Runner) -> Iterator[Finding]:
     if not _is_sound_so_far(runner) or runner.is_random or "wrong-forward" in runner.found:
         return
     floats = [i for i, t in runner.base.tensor_arguments() if t.is_floating_point() and t.dim()]
-    for position in (i for i in floats[:5] if _holds_logits(runner, i)):
+    for position in floats[:5]:
         for example, dim, part in _mask_trials(runner, position):
             if finding := _under_mask(runner, example, position, dim, part):
                 yield replace(finding, advice=ADVICE["masked"])
