@@ -4,6 +4,14 @@ GATE = "x * torch.sigmoid(2 * u)"
 LIMIT = "x.clamp(-30, 30)"
 CONVERT = "torch.as_tensor(COEFFICIENTS, dtype=x.dtype, device=x.device)"
 
+
+def with_root(constant, use):
+    """The exact GELU, with its √2 made once at the top of the cell."""
+    return {"math.sqrt(2)": use, "def exact_gelu": f"{constant}\n\n\ndef exact_gelu"}
+
+
+ROOT = "ROOT = torch.tensor([math.sqrt(2)], dtype=torch.float64)"
+
 WRONG = {
     "gelu-exact": [
         Answer(
@@ -11,6 +19,15 @@ WRONG = {
             {"x / math.sqrt(2)": "x"},
             "yours is x itself",
             reply="Compare what is inside your `erf` with the formula, symbol by symbol.",
+        ),
+        Answer("a global tensor", with_root(ROOT, "ROOT.to(x.dtype)"), "`ROOT` is made on the CPU"),
+        Answer(
+            "a class's tensor, by way of NumPy",
+            with_root(
+                "class C:\n    two = np.array([2.0])\n    root = torch.from_numpy(two).sqrt()",
+                "C.root.to(x.dtype)",
+            ),
+            "`root` is made on the CPU",
         ),
         Answer(
             "`1 + erf(…)`",
@@ -141,6 +158,13 @@ WRONG = {
 RIGHT = {
     "gelu-exact": [
         Answer("erfc", {"(1 + torch.erf(x /": "(torch.erfc(-x /"}),
+        Answer("a global, moved when used", with_root(ROOT, "ROOT.to(x)")),
+        Answer("a global on the device", with_root(f"{ROOT}.to(device)", "ROOT.to(x.dtype)")),
+        Answer(
+            "a global, moved later",
+            with_root(f"{ROOT}\nROOT = ROOT.to(device)", "ROOT.to(x.dtype)"),
+        ),
+        Answer("a 0-dim global", with_root(f"{ROOT}[0]", "ROOT")),
         Answer("a 0-dim root", {"math.sqrt(2)": "torch.tensor(2.0).sqrt()"}),
     ],
     "learned-gate": [Answer("one element", {"tensor(1.702)": "tensor([1.702])"})],

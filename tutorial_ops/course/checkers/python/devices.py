@@ -2,7 +2,7 @@
 
 The answer runs on the CPU, and its inputs count as being on a GPU. A tensor that the learner's
 code would make on the CPU, or move there, is marked, and so is whatever is computed from it.
-A tensor that was made before the call counts as being on the GPU, since nothing says otherwise.
+A tensor that was made before the call counts as being on the GPU, unless its cell shows otherwise.
 """
 
 import site
@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_leaves
 from ....diagnosis.tensors import nodes_behind
 from ....diagnosis.tracing import OperatorCalls
 from ....isolation.locations import is_users, quote
+from .constants import constants_on_cpu
 
 _PACKAGE = str(Path(__file__).parents[3])
 _LIBRARIES = tuple(site.getsitepackages())
@@ -103,14 +104,17 @@ class _PretendGpu(TorchFunctionMode):
         self.faults: list[str] = []
         # All of these equal "cpu", so they are told apart by identity. Each has its `_why_on_cpu`.
         self._devices = [(notebook_device, "")]
+        self._cells: set[str] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        name, frame = getattr(func, "__name__", ""), _learners_frame()
+        if frame:
+            self._mark_constants(frame)
         result = func(*args, **kwargs)
         given = _tensors((args, kwargs))
         if isinstance(result, torch.device) and given:
             self._devices.append((result, _why_on_cpu(given[0])))
-        name, frame = getattr(func, "__name__", ""), _learners_frame()
         if frame is None:
             why = ""
         elif (asked := self._destination(name, args, kwargs, frame)) is not None:
@@ -124,6 +128,17 @@ class _PretendGpu(TorchFunctionMode):
             why = self._follow(name, args, kwargs, frame)
         mark_on_cpu([t for t in _tensors(result) if not any(t is other for other in given)], why)
         return result
+
+    def _mark_constants(self, frame: FrameType) -> None:
+        if (cell := frame.f_code.co_filename) in self._cells:
+            return
+        self._cells.add(cell)
+        for name, line, tensor in constants_on_cpu(frame):
+            why = (
+                f"`{name}` is made on the CPU at {quote(cell, line, '<module>')}\n"
+                f"It stays there. Where you use it, write `{name}.to(x.device)`."
+            )
+            mark_on_cpu(tensor, why)
 
     def _destination(self, name: str, args: Any, kwargs: Any, frame: FrameType) -> str | None:
         """The `_why_on_cpu` of the result, if the call says where the result is to be."""
