@@ -270,6 +270,10 @@ RIGHT = {
     ],
     "kernel-row-dots": [
         Answer(
+            "a run of columns for each lane, since coalescing comes later",
+            {BY_LANE: "int64_t j = columns * lane / 32; j < columns * (lane + 1) / 32; ++j"},
+        ),
+        Answer(
             "shuffles down, and spare warps stay",
             {
                 "xor": "down",
@@ -277,7 +281,7 @@ RIGHT = {
                 "j < columns;": "j < columns && row < rows;",
                 "lane == 0": "lane == 0 && row < rows",
             },
-        )
+        ),
     ],
     "kernel-column-sums": [
         Answer(

@@ -9,6 +9,12 @@ TAIL = "for (int64_t i = n / 4 * 4 + first; i < n; i += step) out[i] = a[i] + b[
 WIDE_STORE = (
     "reinterpret_cast<float4*>(out)[i] = make_float4(p.x + q.x, p.y + q.y, p.z + q.z, p.w + q.w);"
 )
+BY_MEMBER = {
+    "const float4 ": "const float4& ",
+    WIDE_STORE: "float4& o = reinterpret_cast<float4*>(out)[i];\n"
+    "    o.x = p.x + q.x; o.y = p.y + q.y; o.z = p.z + q.z; o.w = p.w + q.w;",
+}
+UNROLLED = "for (int k = 0, j = lane(); k < 32; ++k, j += 32) {"
 ARRAYS = "float h[32] = {}, x_hat[32] = {};"
 RESULT = "r * (h[k] - mean_h - x_hat[k] * mean_hx)"
 ROWS = "for (int64_t row = warp_index(); row < rows; row += warp_count()) {"
@@ -72,11 +78,22 @@ WRONG = {
         Answer(
             "The last elements are forgotten",
             {TAIL: ""},
-            "need not be a multiple of 4",
+            "3 of the 8195 elements",
             reply="With 7 elements, who adds the last three?",
         ),
         Answer(
-            "reads through a reference", {"const float4 q": "const float4& q"}, "requests for `b`"
+            "four loads through a `float*`",
+            {
+                "reinterpret_cast<const float4*>(b)[i]": (
+                    "{b[4 * i], b[4 * i + 1], b[4 * i + 2], b[4 * i + 3]}"
+                )
+            },
+            "requests for `b`",
+        ),
+        Answer(
+            "the tail needs three threads",
+            {TAIL: "if (first < n % 4) out[n - 1 - first] = a[n - 1 - first] + b[n - 1 - first];"},
+            "2 of the 11 elements",
         ),
         Answer("rounds the groups up", {"i < n / 4;": "i < (n + 3) / 4;"}, "whole groups of four"),
         Answer(
@@ -124,6 +141,21 @@ WRONG = {
             {ROWS: "for (int64_t row = 0; row < rows && warp_index() == 0; ++row) {"},
             "should divide the rows",
         ),
+        Answer(
+            "the last loop runs to `columns`",
+            {
+                f"{UNROLLED}\n      if (j < columns) grad_x": (
+                    "for (int j = lane(); j < columns; j += 32) {\n      grad_x"
+                ),
+                RESULT: RESULT.replace("[k]", "[j / 32]"),
+            },
+            "`h` would be in local memory",
+        ),
+        Answer(
+            "too long for nvcc to unroll",
+            {"float h[32]": "float hs[32]", "h[k]": "hs[k]", "k < 32": "j < columns"},
+            "`hs` would be in local memory",
+        ),
     ],
     "kernel-add-rms-norm": [
         Answer(
@@ -149,6 +181,11 @@ WRONG = {
             "after the square root",
         ),
         Answer("no mean", {"warp_sum(squares) / columns": "warp_sum(squares)"}, "to make a mean"),
+        Answer(
+            "as many rounds as the row needs",
+            {"k < 32": "k < (columns + 31) / 32"},
+            "in local memory",
+        ),
     ],
 }
 
@@ -163,6 +200,9 @@ RIGHT = {
         ),
     ],
     "kernel-wide-loads": [
+        Answer("reads through references", {"const float4 ": "const float4& "}),
+        Answer("stores through a reference", {WIDE_STORE: BY_MEMBER[WIDE_STORE]}),
+        Answer("loads and stores by member", BY_MEMBER),
         Answer(
             "one thread takes the tail",
             {TAIL: "if (first == 0) for (int64_t i = n - n % 4; i < n; ++i) out[i] = a[i] + b[i];"},
@@ -206,6 +246,8 @@ RIGHT = {
         ),
     ],
     "kernel-add-rms-norm": [
+        Answer("nvcc finds the limit of `k` by itself", {"k < 32": "j < columns"}),
+        Answer("both limits in the loop's condition", {"k < 32": "k < 32 && j < columns"}),
         Answer(
             "stores the sum at once",
             {
@@ -228,7 +270,7 @@ RIGHT = {
 NOTES = {
     "gpu-timer": "Draw the host and the GPU as two lines, and mark both readings of the clock.",
     "kernel-five-passes": (
-        "The trace cannot tell registers from local memory. With nvcc, have the learner read "
-        "the local bytes in the table after the check."
+        "Without nvcc, the check finds an array in local memory only if its index comes from the "
+        "column. With nvcc, have the learner read the local bytes in the table after the check."
     ),
 }

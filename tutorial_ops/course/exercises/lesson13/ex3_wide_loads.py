@@ -6,6 +6,7 @@ from ....toolchain import Trace
 from ...checkers.cuda.costs import require_at_most, require_shared_reading
 from ...checkers.cuda.reductions import Launch, examine
 from ...checkers.cuda.sanitized import SanitizedSource
+from ...checkers.cuda.wide_accesses import joined_counts
 from ...checkers.launches import Advice
 from ...trial import Trial
 
@@ -38,7 +39,10 @@ ADVICE: Advice = {
     "out-of-bounds": "There are only `n / 4` whole groups of four, and then `n % 4` single floats.",
     "misaligned": "A `float4` has to start at an element whose index is a multiple of 4.",
     "race": "Give each element of `out` to one thread.",
-    "unwritten": "The grid can be smaller than the tensor, and `n` need not be a multiple of 4.",
+    "unwritten": (
+        "The grid can be smaller than the tensor, down to a single thread, and `n` need not be a "
+        "multiple of 4."
+    ),
 }
 LARGE = 8195
 
@@ -49,13 +53,13 @@ def _costs(trace: Trace, launch: Launch) -> None:
         return
     # Both limits leave room for the last few elements, however they are handled.
     for name in ("a", "b", "out"):
-        remedy = (
-            "Copy a whole `float4` at a time, to or from a variable of your own. Through a "
-            "reference or a pointer, each of its four floats counts as a separate access."
-        )
-        require_at_most(trace, "requests", n // 128 * 3 // 2, remedy, name)
-        remedy = "Neighbouring lanes should take neighbouring groups of four."
-        require_at_most(trace, "sectors", n // 8 * 5 // 4, remedy, name)
+        requests, sectors = joined_counts(trace, launch, name)
+        if requests > (most := n // 128 * 3 // 2):
+            remedy = "Move a whole `float4` at a time. Through a `float*`, each float goes alone."
+            require_at_most(trace, "requests", most, remedy, name)
+        if sectors > (most := n // 8 * 5 // 4):
+            remedy = "Neighbouring lanes should take neighbouring groups of four."
+            require_at_most(trace, "sectors", most, remedy, name)
     share = -(-n // (launch.grid * launch.block))
     require_shared_reading(trace, "a", share, "All the grid's threads should divide the work.")
 
@@ -63,7 +67,8 @@ def _costs(trace: Trace, launch: Launch) -> None:
 def verify(answer: Any, trial: Trial) -> None:
     kernel = SanitizedSource(answer).kernel("add")
     launches = []
-    for n, grid, block in ((LARGE, 3, 64), (512, 1, 32), (77, 2, 96), (2, 1, 32)):
+    shapes = (LARGE, 3, 64), (512, 1, 32), (77, 2, 96), (2, 1, 32), (11, 1, 1), (23, 2, 1)
+    for n, grid, block in shapes:
         inputs = {"a": trial.cpu_randn(n), "b": trial.cpu_randn(n)}
         launches.append(Launch(kernel, grid, block, inputs, (n,), torch.add))
     examine(trial, launches, "out", ADVICE, _costs)

@@ -2,10 +2,11 @@ from typing import Any
 
 from torch import Tensor
 
+from ...checkers.cuda.local_arrays import require_arrays_in_registers
 from ...checkers.cuda.sanitized import SanitizedSource
 from ...checkers.launches import Advice
 from ...trial import Trial
-from .rows import WARPS, RowLaunch, RowTask
+from .rows import BLOCK, WARPS, RowLaunch, RowTask
 
 _CELL = '''\
 MY_BACKWARD = """
@@ -132,7 +133,8 @@ TASK = RowTask(
 
 
 def verify(answer: Any, trial: Trial) -> None:
-    kernel = SanitizedSource(answer).kernel("backward")
+    built = SanitizedSource(answer)
+    kernel = built.kernel("backward")
     launches = []
     for rows, columns, grid in ((11, 77, 1), (3, 5, 2), (9, 768, 2), (5, 1024, 1)):
         grad, x = trial.cpu_randn(rows, columns), trial.cpu_randn(rows, columns, scale=2) + 1
@@ -141,6 +143,8 @@ def verify(answer: Any, trial: Trial) -> None:
         outputs = {"grad_x": (rows, columns), "parts": (grid * WARPS, 2, columns)}
         launches.append(RowLaunch(kernel, grid, inputs, outputs))
     TASK.examine(trial, launches)
+    trial.trying("")
+    require_arrays_in_registers(built.source, kernel[1, BLOCK])
 
 
 NAME = "kernel-five-passes"

@@ -3,10 +3,11 @@ from typing import Any
 
 from torch import Tensor
 
+from ...checkers.cuda.local_arrays import require_arrays_in_registers
 from ...checkers.cuda.sanitized import SanitizedSource
 from ...checkers.launches import Advice
 from ...trial import Operator, Trial
-from .rows import WARPS, RowLaunch, RowTask
+from .rows import BLOCK, WARPS, RowLaunch, RowTask
 
 STUB = '''\
 ADD_RMS_NORM = """
@@ -83,7 +84,8 @@ TASK = RowTask(
 
 
 def verify(answer: Any, trial: Trial) -> None:
-    kernel = SanitizedSource(answer).kernel("add_rms_norm")
+    built = SanitizedSource(answer)
+    kernel = built.kernel("add_rms_norm")
     launches = []
     for rows, columns, scale in ((7, 77, 0.01), (1, 5, 1), (4, 768, 3), (5, 1024, 1)):
         inputs = {name: trial.cpu_randn(rows, columns, scale=scale) for name in ("x", "residual")}
@@ -91,6 +93,8 @@ def verify(answer: Any, trial: Trial) -> None:
         outputs = {"total": (rows, columns), "y": (rows, columns)}
         launches.append(RowLaunch(kernel, -(-rows // WARPS), inputs, outputs))
     TASK.examine(trial, launches)
+    trial.trying("")
+    require_arrays_in_registers(built.source, kernel[1, BLOCK])
 
 
 NAME = "kernel-add-rms-norm"
