@@ -76,9 +76,9 @@ class Runtime:
     """The compiled runtime. It must be loaded before any library of emulated kernels."""
 
     def __init__(self, path: Path) -> None:
-        self._library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        self.library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         self._lock = threading.Lock()
-        self.poses_as_gpu = ctypes.c_bool.in_dll(self._library, "emulator_poses_as_gpu")
+        self.poses_as_gpu = ctypes.c_bool.in_dll(self.library, "emulator_poses_as_gpu")
 
     @contextlib.contextmanager
     def observing(
@@ -94,11 +94,11 @@ class Runtime:
             ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int, ctypes.c_size_t)(allows),
             ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(allocated),
         )
-        self._library.emulator_observe(*callbacks)
+        self.library.emulator_observe(*callbacks)
         try:
             yield
         finally:
-            self._library.emulator_observe(None, None)
+            self.library.emulator_observe(None, None)
 
     def run(
         self,
@@ -112,6 +112,7 @@ class Runtime:
         locate: Callable[[Sequence[int]], str],
         find_line: FindLine,
         traces: list[Trace] | None = None,
+        elsewhere: Callable[[int], str | None] = lambda address: None,
     ) -> int:
         """Return `launcher(configuration, arguments)`, or raise `KernelError`.
 
@@ -120,7 +121,7 @@ class Runtime:
         The sanitizer lends only what each tensor spans; without it a kernel can reach the whole
         storage, as on a GPU. Given offsets in the kernel's library, `locate` quotes their lines
         for a message, and `find_line` gives the innermost for a trace. A sanitized launch appends
-        its `Trace` to `traces`, if that is given.
+        its `Trace` to `traces`, if that is given. `elsewhere` may name an address outside them all.
         """
         spans = _merge([p.span() if sanitize else p.storage() for p in pointers])
         windows = (_Window * len(spans))(*[_window(*span, pointers) for span in spans])
@@ -141,7 +142,7 @@ class Runtime:
         fault = Fault()
         # The runtime keeps the recorded events only until it records again.
         with self._lock:
-            status: int = self._library.emulator_call(ctypes.byref(call), ctypes.byref(fault))
+            status: int = self.library.emulator_call(ctypes.byref(call), ctypes.byref(fault))
             if traces is not None and status == 0 and fault.kind is None:
                 tensors = {p.name: p.tensor for p in pointers if p.tensor is not None}
                 extents = [_extent(pointer, windows) for pointer in pointers]
@@ -154,6 +155,8 @@ class Runtime:
             return status
 
         kind = fault.kind.decode()
+        if kind == "out-of-bounds" and not fault.place:
+            fault.place = (elsewhere(fault.address) or "").encode()[: Fault.place.size - 1]
         message = describe(fault, kernel, [_extent(p, windows) for p in pointers], locate)
         if not sanitize and kind in _CLEARER_WHEN_SANITIZED:
             message += "\nLoad the kernel with sanitize=True to see the first fault and its line."

@@ -87,9 +87,10 @@ def _launches(source: str, code: str) -> Iterator[Edit]:
         callee = " ".join(code[start : opening.start()].split())
         is_needed = len(split_commas(code[opening.end() : closing.start()])) > 2
         finder = f"EMULATOR_FINDER({callee})" if is_needed and _NAME.fullmatch(callee) else "0"
-        yield Edit(start, start, f"::emulator::launch({finder}, [&]({parameters}) {{ ")
+        call = f"[&]({parameters}) EMULATOR_UNWATCHED"
+        yield Edit(start, start, f"::emulator::launch({finder}, {call} {{ ")
         yield Edit(*opening.span(), f"({arguments}); }}, ")
-        yield Edit(*closing.span(), ")")
+        yield Edit(*closing.span(), f").named(EMULATOR_NAME({callee}))")
         yield from edits
 
 
@@ -137,19 +138,39 @@ def _forwarding(source: str, code: str, start: int, end: int) -> tuple[str, str,
     """Return the lambda's parameters, the kernel's arguments, and edits to the launch's own.
 
     `0` and `NULL` stop being pointers, and `{1, 2}` has no type, once passed through `auto`. Such
-    arguments move into the call, and a placeholder is passed for them.
+    arguments move into the call, and a placeholder is passed for them. The values between braces
+    are passed one by one, so that the host still works them out, and only once.
     """
     pieces = split_commas(code[start:end], angles=True)
     untyped = [re.fullmatch(r"\s*(0|NULL|\{.*\})\s*", piece, re.DOTALL) for piece in pieces]
     if not any(untyped):
         return "auto... emulator_arguments", "emulator_arguments...", []
     names = [f"emulator_argument{index}" for index in range(len(pieces))]
-    arguments, edits = list(names), []
+    parameters, arguments, edits = [], list(names), []
     for index, (piece, match) in enumerate(zip(pieces, untyped, strict=True)):
+        parameters.append(names[index])
         if match:
-            first, last = start + match.start(1), start + match.end(1)
-            text = source[first:last]
-            arguments[index] = match[1].replace("\n", " ") if "\n" in text else text
-            edits.append(Edit(first, last, "nullptr"))
+            done, last = start + match.start(1), start + match.end(1)
+            text = code if "\n" in source[done:last] else source
+            arguments[index], placeholder = "", "nullptr"
+            for first, after in _values(code, done, last):
+                parameters.append(f"{names[index]}_{len(parameters)}")
+                arguments[index] += text[done:first] + parameters[-1]
+                edits.append(Edit(done, first, f"{placeholder}, "))
+                done, placeholder = after, ""
+            arguments[index] = (arguments[index] + text[done:last]).replace("\n", " ")
+            edits.append(Edit(done, last, placeholder))
         start += len(piece) + 1
-    return ", ".join(f"auto {name}" for name in names), ", ".join(arguments), edits
+    return ", ".join(f"auto {name}" for name in parameters), ", ".join(arguments), edits
+
+
+def _values(code: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Where the expressions of `{a, {.b = c}, 1}` are, other than its constants."""
+    match = re.fullmatch(r"\s*(?:\.\s*\w+\s*=\s*)?(.*?)\s*", code[start:end], re.DOTALL)
+    value, start = (match[1], start + match.start(1)) if match else ("", start)
+    if value.startswith("{"):
+        for piece in split_commas(value[1:-1], angles=True):
+            yield from _values(code, start + 1, start + 1 + len(piece))
+            start += len(piece) + 1
+    elif re.search(r"\b(?!NULL\b|k[A-Z])[A-Za-z_]", value):
+        yield start, start + len(value)

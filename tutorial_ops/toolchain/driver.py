@@ -64,7 +64,8 @@ def emulated(*flags: str, sanitize: bool = False) -> Tool:
     # A lane may shuffle a variable that only another lane has set, which clang would assume away.
     own += ["-ftrivial-auto-var-init=pattern"] if clang else []
     checks = "-fsanitize=bounds,alignment,integer-divide-by-zero"
-    watched = [*access_hook_flags(clang=clang), checks, "-gdwarf-4", "-fno-omit-frame-pointer"]
+    watched = [*access_hook_flags(clang=clang), checks, "-fno-omit-frame-pointer"]
+    watched += ["-gdwarf-4", "-g1"]  # lines, without the types, which in PyTorch take long
     return host(*own, *flags, *EMULATOR_HEADERS, *(watched if sanitize else []), "-x", "c++")
 
 

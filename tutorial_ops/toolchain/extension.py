@@ -106,6 +106,8 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
             else driver.gpu(*nvcc_flags(extension), *_architectures(extension))
         )
         units.append(Unit(compiler, name, *cuda_file(extension, name, emulate=emulate)))
+    if sanitize:  # of an inline function's copies the linker keeps the first, which must be watched
+        units.sort(key=lambda unit: not is_cuda(unit.file))
     return driver.build(
         extension.name,
         units,
@@ -149,12 +151,12 @@ def cuda_file(
 
 
 def _host_code(extension: Extension) -> Callable[[str], str]:
-    return functools.partial(emulator.translate_host, sanitize=False)
+    return functools.partial(emulator.translate_host, sanitize=extension.sanitize)
 
 
 def _host_header(extension: Extension) -> str:
     """Declares what `_host_code` puts in."""
-    return "#include <emulator/host.h>\n"
+    return f"#include <emulator/{'guarded' if extension.sanitize else 'host'}.h>\n"
 
 
 def _cpp_compiler(extension: Extension, *, emulate: bool, verbose: bool) -> driver.Tool:
@@ -220,6 +222,7 @@ def _bindings(extension: Extension) -> str:
 
 def _emulator_flags(extension: Extension) -> list[str]:
     kept = [*flags.toolkit_last(common_flags(extension)), *HALF_FLAGS]
+    kept += ["-DEMULATOR_GUARDS_TENSORS"] * extension.sanitize
     if not (extension.is_python_module or "TORCH_LIBRARY" in "".join(extension.sources.values())):
         kept.append("-DEMULATOR_CALLED_FROM_C")  # by ctypes, which cannot take exceptions
     return kept + flags.without(flags.for_emulator(extension.cuda_cflags), "-include")

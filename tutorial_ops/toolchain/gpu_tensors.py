@@ -1,5 +1,7 @@
 """Let an extension that was built for the emulator be called with CUDA tensors."""
 
+import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,3 +68,11 @@ def call_on_cpu(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     return tree_map_only(
         Tensor, lambda out: in_place[id(out)] if id(out) in in_place else out.to(device), result
     )
+
+
+def accept_cuda_tensors(module: types.ModuleType) -> None:
+    """Make the functions of an emulated extension go through `call_on_cpu`."""
+    for name, value in list(vars(module).items()):
+        if isinstance(value, types.BuiltinFunctionType):
+            wrapper = functools.partial(call_on_cpu, value)
+            setattr(module, name, functools.update_wrapper(wrapper, value))

@@ -19,6 +19,8 @@ from tutorial_ops.toolchain import compilers, driver, registration
 from tutorial_ops.toolchain.build_errors import BuildError, label_of
 from tutorial_ops.toolchain.extension import Extension, build, is_cuda
 from tutorial_ops.toolchain.flags import PathLike, paths, split, strings
+from tutorial_ops.toolchain.gpu_tensors import accept_cuda_tensors
+from tutorial_ops.toolchain.guarded_launches import guard_launches
 from tutorial_ops.toolchain.source_files import read_source
 from tutorial_ops.toolchain.targets import emulator_runtime
 
@@ -165,6 +167,8 @@ def _leave_to_torch(function: str, /, *, sanitize: bool, **arguments: Any) -> An
 def _load(extension: Extension, path: Path, emulated: bool) -> Any:
     if emulated:
         emulator_runtime()
+    if emulated and extension.sanitize:
+        guard_launches(path, extension.sources)
     what = f"Extension {extension.name!r}"
     library = driver.load(path, what, extension.sources)
     reloaders[str(path)] = functools.partial(_load, extension, path, emulated)
@@ -177,6 +181,8 @@ def _load(extension: Extension, path: Path, emulated: bool) -> Any:
         raise BuildError(f"{what} defines no Python module of that name. {_no_module(extension)}")
     if path not in _modules:
         _modules[path] = _import(extension.name, path)
+        if emulated and extension.sanitize and torch.cuda.is_available():
+            accept_cuda_tensors(_modules[path])
     _register(extension.name, path, library, emulated)
     module: Any = _modules[path]
     module.__sources__ = (*extension.cpp_sources, *extension.cuda_sources)

@@ -85,8 +85,8 @@ class Emulator:
             addresses,
             pointers,
             sanitize=self.sanitize,
-            locate=functools.partial(_source_line, function.library, function.sources),
-            find_line=functools.partial(_innermost_line, function.library, function.sources),
+            locate=functools.partial(source_line, function.library, function.sources),
+            find_line=functools.partial(innermost_line, function.library, function.sources),
             traces=traces,
         )
 
@@ -155,7 +155,7 @@ def _own_lines(library: Path, sources: Sources, offsets: Sequence[int]) -> list[
     ]
 
 
-def _source_line(library: Path, sources: Sources, offsets: Sequence[int]) -> str:
+def source_line(library: Path, sources: Sources, offsets: Sequence[int]) -> str:
     """Show the learner's lines among these calls, innermost first."""
     if not offsets:
         return ""
@@ -168,7 +168,7 @@ def _source_line(library: Path, sources: Sources, offsets: Sequence[int]) -> str
     return "\ncalled from ".join(shown[:4])
 
 
-def _innermost_line(library: Path, sources: Sources, offsets: Sequence[int]) -> tuple[int, str]:
+def innermost_line(library: Path, sources: Sources, offsets: Sequence[int]) -> tuple[int, str]:
     for file, line in _own_lines(library, sources, offsets):
         return line, quote(sources, file, line).partition("|")[2].strip()
     return 0, "(the line is not known)"

@@ -122,6 +122,7 @@ extern "C" cudaError_t emulator_copy(void* to, const void* from, size_t bytes,
       (kind == cudaMemcpyDeviceToHost && goes_the_other_way(to, from))) {
     return cudaErrorInvalidValue;
   }
+  note_copy({uintptr_t(to), bytes});
   memmove(to, from, bytes);
   return cudaSuccess;
 }

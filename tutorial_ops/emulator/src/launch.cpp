@@ -62,14 +62,6 @@ std::string in_words(const Fault& report) {
 
 bool was_refused() { return fault.kind && strcmp(fault.kind, "launch") == 0; }
 
-cudaError_t error_of_fault() {
-  const std::string kind = fault.kind;
-  return kind == "out-of-bounds" ? cudaErrorIllegalAddress
-         : kind == "misaligned"  ? cudaErrorMisalignedAddress
-         : kind == "assertion"   ? cudaErrorAssert
-                                 : cudaErrorLaunchFailure;
-}
-
 // On a GPU, PyTorch's next call would raise. Here no such call looks, so the launch itself throws,
 // unless it was made through ctypes, where an exception would end the process.
 void report_to_extension(bool may_throw) {
@@ -84,6 +76,15 @@ void report_to_extension(bool may_throw) {
 }
 
 }  // namespace
+
+cudaError_t error_of_fault() {
+  const std::string kind = fault.kind;
+  return kind == "out-of-bounds" ? cudaErrorIllegalAddress
+         : kind == "misaligned"  ? cudaErrorMisalignedAddress
+         : kind == "assertion"   ? cudaErrorAssert
+                                 : cudaErrorLaunchFailure;
+}
+
 }  // namespace emulator
 
 using namespace emulator;

@@ -114,6 +114,7 @@ extern std::recursive_mutex device_mutex;
 extern const Call* current_call;  // null in a launch that an extension makes
 extern const Grid* current_grid;
 extern bool sanitizing;
+cudaError_t error_of_fault();
 
 // allocations.cpp
 struct Allocation {
@@ -122,6 +123,9 @@ struct Allocation {
   bool is_freed;
 };
 const Allocation* allocation_near(uintptr_t address);  // in it or just past its end, or null
+
+// host_code.cpp
+void note_copy(Range memory);
 
 // fibers.cpp
 struct Fiber;

@@ -5,6 +5,10 @@
 
 #include <type_traits>
 
+// For the lambda that calls a kernel, which may read a function pointer from the host's stack.
+#define EMULATOR_UNWATCHED __attribute__((no_sanitize_address))
+#define EMULATOR_NAME(...) #__VA_ARGS__
+
 namespace emulator {
 
 struct Position {
@@ -91,6 +95,9 @@ struct Launch {
   Finder finder;
   Kernel kernel;
   LaunchShape shape;
+  const char* name = "";
+
+  Launch named(const char* text) const { return {finder, kernel, shape, text}; }
 
   // The arguments are evaluated once, and each thread gets its own copy of them.
   template <typename... Arguments>
@@ -102,7 +109,11 @@ struct Launch {
     auto body = [](const void* closure) { (*static_cast<const decltype(thread)*>(closure))(); };
     LaunchShape known = shape;
     known.kernel = address_of<Arguments...>(finder, 0);
+#ifdef EMULATOR_GUARDS_TENSORS
+    launch_guarded(name, known, body, thread);  // of guarded.h
+#else
     emulator_launch(known, body, &thread, sizeof thread);
+#endif
   }
 };
 
