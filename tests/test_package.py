@@ -27,7 +27,7 @@ MAY_IMPORT = {
     "course": {"bench", "diagnosis", "emulator", "isolation", "operators", "swapping", "toolchain"},
     "swapping": {"operators"},
     "bench": {"operators", "swapping", "toolchain"},
-    "diagnosis": {"isolation"},
+    "diagnosis": {"isolation", "toolchain"},
     "operators": {"toolchain"},
     "toolchain": {"emulator", "isolation"},
     "isolation": set(),

@@ -1,5 +1,7 @@
 """An error from the sanitizer or a GPU's runtime is a finding, and a deliberate refusal is not."""
 
+import ctypes
+
 import pytest
 import torch
 
@@ -33,7 +35,7 @@ __global__ void sigmoid(const float* x, float* y, int n) {
 
 @pytest.fixture(scope="module")
 def launcher():
-    kernels = ops.load_kernels(SOURCE, sanitize=True)
+    kernels = ops.load_kernels(SOURCE)  # `diagnose` turns the sanitizer on
 
     def make(name, blocks=lambda n: (n + 31) // 32):
         def launch(x):
@@ -123,7 +125,7 @@ def test_a_grid_that_rounds_down_is_a_failed_launch(launcher):
 def test_a_sound_kernel_is_ok_and_the_report_says_what_it_cannot_see(launcher):
     report = ops.diagnose(launcher("guarded"), torch.randn(3, 5), lambda x: 2 * x)
     assert report.ok, report
-    assert "sanitize=True" in report.skipped["memory-error"]
+    assert "no sanitizer" not in report.skipped["memory-error"]
     assert "empty input" in report.skipped["memory-error"]
 
 
@@ -189,3 +191,27 @@ def test_a_lost_gpu_context_is_a_memory_error():
     report = ops.diagnose(poisons, r(5))
     assert kinds(report) == ["memory-error"]
     assert "illegal memory access" in report.findings[0].message
+
+
+def through_an_address(keep):
+    """As a C++ kernel does, it reads a tensor's memory through a pointer that owns nothing."""
+
+    def twice(x):
+        dense = x.float().contiguous()
+        address, y = dense.data_ptr(), torch.zeros(x.shape)
+        if not keep:
+            del dense
+        ctypes.memmove(y.data_ptr(), address, y.nbytes)
+        return 2 * y.to(x.dtype)
+
+    return twice
+
+
+def test_a_pointer_into_a_freed_copy_is_named_as_that():
+    args = torch.randn(4, 6), lambda x: 2 * x
+    finding = ops.diagnose(through_an_address(keep=False), *args).findings[0]
+    assert finding.kind == "memory-error"
+    assert "freed memory: a tensor that `contiguous()`" in finding.message
+    report = ops.diagnose(through_an_address(keep=True), *args)
+    assert report.ok, report
+    assert "no sanitizer watched" in report.skipped["memory-error"]

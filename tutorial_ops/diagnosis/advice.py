@@ -102,7 +102,7 @@ def declined(error: BaseException, what: str) -> str:
 def explain_exception(error: BaseException) -> str:
     """`error`, the user's line that raised it, and what it usually means."""
     parts = [f"{type(error).__name__}: {error}".strip()]
-    if where := locate(error):
+    if (where := locate(error)) and where not in parts[0]:
         parts.append(f"Raised at {where}")
     for pattern, meaning in _MEANINGS.items():
         if found := re.search(pattern, str(error)):

@@ -42,6 +42,7 @@ KINDS = {
         "Compute offsets in 64 bits. Widen the index before it is multiplied: `int64_t` in C++, "
         "`.to(tl.int64)` in Triton.",
         _KERNELS,
+        "Offsets in 32 bits",
     ),
     "hang": Kind(
         "Find the loop whose exit depends on the data. Use a closed form, or cap its iterations.",

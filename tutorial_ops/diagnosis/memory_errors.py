@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from .kernels.advice import KERNEL_ADVICE
+from .kinds import Kind
+
 # The kinds of `KernelError` that say nothing about memory or a launch.
 _OTHER_KINDS = ("assertion", "interrupted", "dtype", "raised", "block-as-condition")
 _REPORTED = re.compile(
@@ -53,3 +56,23 @@ def memory_error_in(
 ) -> BaseException | None:
     """The innermost report of an overrun, a race or a failed launch behind `error`, if any."""
     return next(filter(_is_memory_error, reversed(list(chain(error, outer)))), None)
+
+
+def kind_of(fault: BaseException) -> str:
+    """The kind of finding for an error that `memory_error_in` has picked out."""
+    kind, first_line = getattr(fault, "kind", ""), str(fault).partition("\n")[0]
+    if kind == "uninitialised" and "shared memory" not in first_line:
+        return "uninitialised-output"
+    return kind if kind == "index-overflow" else "memory-error"
+
+
+def advice_for(fault: BaseException) -> Kind | None:
+    """What to change, where the sanitizer's report says more than that."""
+    kind, first_line = getattr(fault, "kind", ""), str(fault).partition("\n")[0]
+    if re.match(r"\S+ in \S+: program ", first_line):
+        return KERNEL_ADVICE.get(f"Triton {kind}")
+    if kind == "race" and "__threadfence" in first_line:
+        return KERNEL_ADVICE["fence"]
+    if kind_of(fault) == "uninitialised-output":
+        return None
+    return KERNEL_ADVICE.get("launch" if is_checked_launch(fault) else kind)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+# The addresses of the huge storages that a probe has made for one call.
+NEVER_COPIED: set[int] = set()
 
 
 def is_dense(value: Any) -> TypeGuard[Tensor]:
@@ -25,6 +27,8 @@ def is_inexact(value: Any) -> TypeGuard[Tensor]:
 def copy_of(tensor: Tensor) -> Tensor:
     """The same values, strides and offset as `tensor`, in memory of its own and with no graph."""
     source = tensor.detach()
+    if NEVER_COPIED and tensor.untyped_storage().data_ptr() in NEVER_COPIED:
+        return source
     if not tensor.numel() or (tensor.is_contiguous() and not tensor.storage_offset()):
         return source.clone()
     # Also copy what a reader that ignores the strides would reach, so that its result repeats.

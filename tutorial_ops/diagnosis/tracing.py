@@ -69,6 +69,15 @@ class OperatorCalls(TorchDispatchMode):
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
 
+    def run_inside(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Like `run` for CPU tensors, but the calls in a registered operator are heard too."""
+        cpu = torch.DispatchKey.CPU
+        keys = cpu, torch.DispatchKey.CompositeExplicitAutograd
+        if not (is_registered(func) and any(map(func.has_kernel_for_dispatch_key, keys))):
+            return func(*args, **kwargs)
+        with self:
+            return func.redispatch(torch.DispatchKeySet(cpu), *args, **kwargs)
+
     def made(self, name: str, tensor: Tensor) -> None:
         """The operator `name` has returned `tensor`."""
 

@@ -13,21 +13,25 @@ from tutorial_ops.emulator.scanner import Edit, apply, normalise, outline, witho
 _HEADER = Path(__file__).with_name("include") / "tutorial_ops" / "device_variables.h"
 
 
-def with_variables_listed(source: str) -> str:
-    """Let `hand_over` reach the variables, if `source` may become more than one library."""
-    text = normalise(source)
-    code = without_directives(text)
-    if not re.search(r"\btemplate\b", code):
-        return source
-    edits = []
+def variables_in(source: str) -> list[tuple[str, int]]:
+    """The name of each `__device__` variable, and where in the normalised source it ends."""
+    code, found = without_directives(normalise(source)), []
     for item in outline(code):
         words = set(re.findall(r"\w+", item.specifiers))
         is_fixed = "*" not in item.specifiers and words & {"const", "constexpr"}
         if item.is_function or is_fixed or item.is_template or words & {"extern", "__shared__"}:
             continue
         if words & {"__device__", "__managed__"}:
-            after = code.index(";", item.end) + 1
-            edits.append(Edit(after, after, f" TUTORIAL_OPS_VARIABLE({item.name});"))
+            found.append((item.name, code.index(";", item.end) + 1))
+    return found
+
+
+def with_variables_listed(source: str) -> str:
+    """Let `hand_over` reach the variables, if `source` may become more than one library."""
+    text = normalise(source)
+    if not re.search(r"\btemplate\b", without_directives(text)):
+        return source
+    edits = [Edit(end, end, f" TUTORIAL_OPS_VARIABLE({name});") for name, end in variables_in(text)]
     return f'#include "{_HEADER}"\n#line 1\n{apply(text, edits)}' if edits else source
 
 

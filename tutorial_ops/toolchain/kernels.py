@@ -1,5 +1,6 @@
 """`load_kernels`: launch the `__global__` functions of a CUDA source on tensors."""
 
+import copy
 import difflib
 import functools
 import math
@@ -191,6 +192,19 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}({', '.join(self._signature.parameter_names)})>"
+
+    @functools.cached_property
+    def has_variables(self) -> bool:
+        """Whether the source has `__device__` variables, which outlast a launch."""
+        return bool(device_variables.variables_in(self._program.source.files.text))
+
+    def with_sanitizer(self) -> "Kernel":
+        """This kernel as if it had been loaded with `sanitize=True`."""
+        if self._program.sanitize:
+            return self
+        program = copy.copy(self._program)
+        program.sanitize, program.default_target = True, Emulator(sanitize=True)
+        return Kernel(program, self.name)
 
     def _new_launch(self, subscript: object) -> "Launch":
         return Launch(self, arguments.launch_shape(self.name, subscript))

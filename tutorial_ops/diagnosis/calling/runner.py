@@ -16,7 +16,9 @@ from torch.autograd.function import BackwardCFunction
 from ..advice import explain_exception, in_brief
 from ..examples import Example
 from ..examples.layouts import dense
-from ..memory_errors import chain, is_checked_launch, memory_error_in
+from ..examples.values import repeats_an_index
+from ..kernels.launches import Launches
+from ..memory_errors import advice_for, chain, is_checked_launch, kind_of, memory_error_in
 from ..report import Finding
 from ..tensors import HALF_TYPES, distance, epsilon, nodes_behind, size
 from ..tracing import current_watcher
@@ -47,6 +49,14 @@ class Step:
     watched: bool = False  # which makes a loop of small operators ten or twenty times slower
 
 
+def kernel_failure(fault: BaseException, example: Example) -> Finding:
+    """The finding for an error that `memory_error_in` has picked out."""
+    what = f"A kernel failed with {explain_exception(fault)}"
+    is_strided = any(not tensor.is_contiguous() for _, tensor in example.tensor_arguments())
+    cause = example.layout or "noncontiguous-input" * is_strided
+    return Finding(kind_of(fault), what, str(example), cause=cause, advice=advice_for(fault))
+
+
 @dataclass(eq=False)
 class Runner:
     """A method that takes an `operator` calls the one under test unless it is given another."""
@@ -71,6 +81,8 @@ class Runner:
         self.repeats = True  # whether the same seed gives the same result
         self.takes_float64 = False
         self.calls_registered = False  # an operator of `torch.library`
+        self.has_foreign_code = False  # which fills a tensor, and is not PyTorch's
+        self.launches = Launches(self.skip, self.pulse)
         self.seconds_per_call = 0.0
         self.caches = Caches()
         self.forgets = False  # whether the caches are emptied before each call
@@ -119,9 +131,25 @@ class Runner:
             self.forgets = before
 
     @contextlib.contextmanager
+    def quietly(self) -> Iterator[None]:
+        """In this block a memory error is only an error, since the input may be no fair one."""
+        before, self.report = self.report, None
+        try:
+            yield
+        finally:
+            self.report = before
+
+    def _repeated(self, example: Example) -> str:
+        """The name of any indices that were given distinct, and are not so in `example`."""
+        given = self.tested.given.values
+        repeating = (i for i, tensor in example.tensor_arguments() if repeats_an_index(tensor))
+        return next((example.names[i] for i in repeating if not repeats_an_index(given[i])), "")
+
+    @contextlib.contextmanager
     def _watching(self, example: Example, operator: Operator) -> Iterator[None]:
         """Report a memory error here, since the probes take any exception for a refusal."""
         outer = sys.exception()
+        self.launches.catch_up()
         try:
             yield
         except Exception as error:
@@ -131,10 +159,12 @@ class Runner:
                     self.skip("memory-error", f"the reference has one ({in_brief(fault)})")
                 elif empty and is_checked_launch(fault):
                     self.skip("memory-error", f"it refuses an empty input ({in_brief(fault)})")
+                elif getattr(fault, "kind", "") == "race" and (name := self._repeated(example)):
+                    reason = f"it has a race if `{name}` repeats a value, which yours does not"
+                    self.skip("memory-error", reason)
                 else:
                     self.memory_errors.add(explain_exception(error))
-                    what = f"A kernel failed with {explain_exception(fault)}"
-                    self.report(Finding("memory-error", what, str(example), cause=example.layout))
+                    self.report(kernel_failure(fault, example))
             # The error is kept while other calls are made, so drop the variables of its frames.
             # One may be a generator that waits inside a `with`. That of `checkpoint`, in torch
             # 2.11, would leave its hooks on every tensor that a later call saves.

@@ -1,5 +1,6 @@
 """Find the sizes at which an operator can be run: which it accepts, and which it can afford."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Mapping
@@ -140,8 +141,14 @@ def unit_extents(runner: Runner) -> list[list[Extent]]:
     readings = (
         sorted((e for e in options if axis in e.axes), key=lambda e: len(e.axes)) for axis in first
     )
+
+    def grows(extent: Extent, is_whole: bool) -> bool:
+        """A kernel that does not broadcast reads past a tensor that was left at size 1."""
+        with contextlib.nullcontext() if is_whole else runner.quietly():
+            return _grows(runner, extent)
+
     found = [
-        [extent for extent in dict.fromkeys([*reading[:5], reading[-1]]) if _grows(runner, extent)]
+        [e for e in dict.fromkeys([*reading[:5], reading[-1]]) if grows(e, e == reading[-1])]
         for reading in readings
     ]
     return list(filter(None, found))

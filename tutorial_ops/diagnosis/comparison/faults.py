@@ -36,10 +36,13 @@ def fits(expected: Tensor, dtype: torch.dtype) -> bool:
 
 def first_overflow(runner: Runner, example: Example) -> tuple[str, str]:
     """The operator that first overflows, if one of PyTorch's does, and a sentence that says so."""
-    with FirstOverflow() as trace:
+    with FirstOverflow() as trace, runner.launches.using(traces_nan=True, first_nan=""):
         runner.run(example)
+        in_kernel = runner.launches.first_nan
     if trace.culprit:
         return trace.culprit, f" The first result that is not finite comes from `{trace.culprit}`."
+    if in_kernel:
+        return "", f" The kernel's first NaN is {in_kernel}"
     if trace.from_outside and all(all_finite(tensor) for _, tensor in example.tensors()):
         return "", " None of PyTorch's operators made the NaN, so look in the kernel."
     return "", ""

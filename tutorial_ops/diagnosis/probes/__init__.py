@@ -7,6 +7,7 @@ from ..calling.runner import Runner
 from ..report import Finding
 from . import (
     caching,
+    freed_memory,
     grad_modes,
     half_precision,
     hostile,
@@ -14,6 +15,7 @@ from . import (
     layouts,
     loops,
     mutation,
+    offsets,
     registration,
     results,
     saving,
@@ -22,6 +24,7 @@ from . import (
     special_inputs,
     state,
     transforms,
+    triton_kernels,
 )
 
 
@@ -41,6 +44,9 @@ _FATAL = ("crash", "memory-error", "hang")
 PROBES = {
     "mutation": Probe(mutation.mutation, ("mutates-input", "mutates-gradient"), False, seconds=12),
     "caches": Probe(caching.stale_caches, ("stale-state",), seconds=4),
+    "freed": Probe(freed_memory.dangling_pointers, ("memory-error",), False, seconds=4),
+    "masked elements": Probe(triton_kernels.masked_elements, _VALUES, seconds=4),
+    "autotuning": Probe(triton_kernels.autotuning, _VALUES, seconds=6),
     "base": Probe(results.on_the_base_example, _CORE, seconds=12),
     "repetition": Probe(state.repetition, ("not-reentrant",), False),
     "reentrancy": Probe(state.reentrancy, ("not-reentrant",), False, seconds=4),
@@ -71,6 +77,7 @@ PROBES = {
     "jvp": Probe(transforms.forward_mode, ("wrong-transform",), seconds=4),
     "vmap": Probe(transforms.batching, ("wrong-transform",), seconds=4),
     "registration": Probe(registration.opcheck, ("bad-registration",), False, seconds=6),
+    "offsets": Probe(offsets.wrapping_offsets, ("index-overflow",), False, seconds=6),
     "hostile": Probe(hostile.hostile_inputs, _FATAL, False, extreme=True),
     "last crash": Probe(hostile.reference_on_last_crash, (), False),  # runs only when called for
 }

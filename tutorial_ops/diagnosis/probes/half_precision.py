@@ -1,5 +1,6 @@
 """Does the operator work in float16 and bfloat16, whether it is given them or under autocast?"""
 
+import re
 from collections.abc import Iterator
 
 import torch
@@ -127,6 +128,10 @@ def _is_at_fault(runner: Runner, example: Example, outcome: Outcome, error: Exce
         return False
     if not example.note:
         return True  # these very inputs work without autocast
+    # `data_ptr<float>()` refuses other types. Only a Function has a place for `custom_fwd`.
+    is_bare_kernel = runner.has_foreign_code and not runner.has_own_backward
+    if is_bare_kernel and re.match(r"expected scalar type \w+ but found", str(error)):
+        return False
     # Half-precision input may be refused. Only a reference says that forward ought to take it.
     should_work = outcome.backward_error is not None or runner.reference is not None
     return should_work and is_accident(error, "dtype")

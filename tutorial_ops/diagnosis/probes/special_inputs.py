@@ -12,7 +12,7 @@ from ..advice import explain_exception
 from ..calling.calls import Key, Outcome
 from ..calling.runner import Runner, Untried
 from ..calling.usable_sizes import compact, lengthenable, within_reach
-from ..comparison.faults import LONG_SUMS, STRICT, find_fault
+from ..comparison.faults import LONG_SUMS, STRICT, find_fault, first_overflow
 from ..examples import Example, noise, random_incoming
 from ..examples.shapes import at_size
 from ..kinds import ADVICE
@@ -200,7 +200,8 @@ def _under_mask(
     if truth.error or any(output.isnan().any() for output in truth.outputs):
         return None
     if what := _needless_nan(runner, runner.forward(masked), truth):
-        return Finding("nonfinite", what, str(masked))
+        where = first_overflow(runner, masked)[1] if "Triton" in runner.launches.checked else ""
+        return Finding("nonfinite", what + where, str(masked))
     has_truth = runner.reference is not None and all(map(all_finite, truth.outputs))
     return _fault(runner, masked, LONG_SUMS) if has_truth else None
 

@@ -31,6 +31,8 @@ def _require_that_it_runs(runner: Runner, example: Example) -> None:
         if operator is None:
             continue
         outcome = runner.forward(example, operator)
+        if runner.launches.catch_up():  # it has only now imported Triton
+            outcome = runner.forward(example, operator)
         error = outcome.error and explain_exception(outcome.error)
         if error in runner.memory_errors:
             raise Untried("it has a memory error on the given args")
@@ -141,8 +143,9 @@ def _mention_the_sanitizer(runner: Runner) -> None:
     with ForeignWrites() as trace:
         runner.run(runner.base)
     runner.calls_registered = trace.any_registered
-    if trace.seen():
-        reason = "a race or a small overrun in your own kernel shows only with `sanitize=True`"
+    runner.has_foreign_code = trace.seen()
+    if runner.has_foreign_code and not runner.launches.checked:
+        reason = "no sanitizer watched your kernel, so a race or a small overrun may not show"
         runner.skip("memory-error", reason)
 
 

@@ -1,5 +1,6 @@
 """Run the probes in the current process, and send out what they find as they go."""
 
+import contextlib
 import ctypes
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from ..advice import in_brief
 from ..calling.conditions import ContextLost, controlled, on_import, require_context
 from ..calling.operator_under_test import OperatorUnderTest
 from ..calling.runner import OutOfTime, Runner, Untried
+from ..kernels import checking
 from ..kinds import OF_BACKWARD
 from ..probes import PROBES, Probe
 from ..report import Finding
@@ -95,7 +97,13 @@ def _run_all(runner: Runner, names: Sequence[str], shrink: bool, send: Send) -> 
 
 
 def run_probes(
-    tested: OperatorUnderTest, names: Sequence[str], shrink: bool, send: Send, last_crash: str = ""
+    tested: OperatorUnderTest,
+    names: Sequence[str],
+    shrink: bool,
+    send: Send,
+    last_crash: str = "",
+    *,
+    check_kernels: bool = False,
 ) -> None:
     """Sends each `Step`, `Started`, `Finding` and `Skipped`; at the end, any reason to stop."""
     tested.include_held_tensors()
@@ -104,7 +112,8 @@ def run_probes(
         return
     runner = Runner(tested, send, lambda kind, reason: send(Skipped(kind, reason)), report=send)
     runner.last_crash = last_crash
-    with controlled(tested), on_import(runner.pulse):
+    kernels = checking(runner.launches) if check_kernels else contextlib.nullcontext()
+    with controlled(tested), on_import(runner.pulse), kernels:
         try:
             _run_all(runner, names, shrink, send)
         except (BadInput, ContextLost) as ending:

@@ -31,7 +31,7 @@ def _probe_in_child(
             manage_memory(tested)  # not sooner, since the first call may start a compiler
 
     torch.set_num_threads(1)  # as a forked child has, so that both kinds give one report
-    run_probes(tested, names, shrink, forward, last_crash)
+    run_probes(tested, names, shrink, forward, last_crash, check_kernels=True)
 
 
 class Diagnosis:
@@ -113,7 +113,9 @@ class Diagnosis:
     def _run_here(self, why: CannotIsolate) -> None:
         self.note(("crash", "hang"), f"it was run in this process, since {why}")
         self.waiting = [name for name in self.waiting if name not in ("hostile", "last crash")]
-        job = functools.partial(run_probes, self.tested, list(self.waiting), self.shrink)
+        job = functools.partial(
+            run_probes, self.tested, list(self.waiting), self.shrink, check_kernels=True
+        )
         try:
             in_place(job, self.receive, seconds=HANG_SECONDS)
         except Ended as end:

@@ -9,8 +9,8 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
+from ....diagnosis.kernels.triton.interpreter_patches import run_interpreted, scalar
 from ....toolchain import KernelError
-from .interpreter_patches import run_interpreted, scalar
 
 _BUILDER = interpreter.interpreter_builder
 _RESULTS = {

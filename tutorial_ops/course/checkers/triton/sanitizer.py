@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 from triton.runtime import interpreter
 
+from ....diagnosis.kernels.triton.interpreter_patches import run_interpreted
 from ....toolchain import KernelError
-from .interpreter_patches import run_interpreted
 from .precision import refusing_low_precision
 
 # Unused elements on each side of a tensor, so that a stray address is still nearest to its own.

@@ -25,8 +25,24 @@ from ....toolchain import KernelError
 from ....toolchain.triton_3_6_patch import patch_triton_3_6
 
 # The interpreter cannot run libdevice. For these, PyTorch's function of the same name stands in.
-_LIBDEVICE = "erf", "exp", "exp2", "expm1", "log", "log1p", "log2", "pow", "rsqrt", "sqrt", "tanh"
+_LIBDEVICE = (
+    *("abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "copysign", "cos"),
+    *("cosh", "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "floor", "fmod", "hypot", "lgamma"),
+    *("log", "log10", "log1p", "log2", "pow", "rsqrt", "sin", "sinh", "sqrt", "tan", "tanh"),
+    "trunc",
+)
+# For these it has another name.
+_IN_TORCH = {name: name for name in _LIBDEVICE} | {
+    "div_rn": "div",
+    "fast_dividef": "div",
+    "fast_expf": "exp",
+    "fast_logf": "log",
+    "nearbyint": "round",
+    "rint": "round",
+}
 _OPERATORS = "add", "sub", "mul", "truediv", "floordiv", "mod", "lt", "le", "gt", "ge", "eq", "ne"
+
+_interpreted = functools.cache(interpreter.InterpretedFunction)
 
 
 def scalar(value: float, dtype: Any) -> Any:
@@ -90,7 +106,7 @@ def _from_torch(name: str) -> Callable[..., Any]:
         if x.dtype not in (tl.float32, tl.float64):
             raise KernelError(f"`libdevice.{name}` is given {x.dtype}.", "dtype")
         data = (value.handle.data if isinstance(value, tl.tensor) else value for value in others)
-        result = getattr(torch, name)(*map(torch.tensor, (x.handle.data, *data)))
+        result = getattr(torch, _IN_TORCH[name])(*map(torch.tensor, (x.handle.data, *data)))
         return tl.tensor(interpreter.TensorHandle(result.numpy(), x.dtype), x.type)
 
     return function
@@ -119,7 +135,7 @@ def _replacing_globals(namespace: dict[str, Any], stand_ins: Mapping[int, Any]) 
 def _patched() -> Iterator[None]:
     patch_triton_3_6()
     patch_language, convert, seen = interpreter._patch_lang, interpreter._implicit_cvt, set()
-    functions: dict[str, Any] = {name: _from_torch(name) for name in _LIBDEVICE}
+    functions: dict[str, Any] = {name: _from_torch(name) for name in _IN_TORCH}
     libraries = libdevice, cuda_libdevice
     stand_ins = {id(getattr(lib, name)): functions[name] for lib in libraries for name in functions}
     methods: dict[str, Any] = {
@@ -136,7 +152,7 @@ def _patched() -> Iterator[None]:
             scope.set_attr(tl, "range", _range)
             scope.set_attr(tl, "multiple_of", _multiple_of)
             stack.enter_context(_replacing_globals(function.__globals__, stand_ins))
-        return mock.Mock()  # so that we alone undo the patches, and in the right order
+        return interpreter._LangPatchScope()  # empty, so that we alone undo them, and in order
 
     def as_compiled(argument: Any) -> Any:
         if isinstance(argument, float):
@@ -146,7 +162,7 @@ def _patched() -> Iterator[None]:
         return convert(argument)
 
     def call(helper: Any, *args: Any, **kwargs: Any) -> Any:
-        return interpreter.InterpretedFunction(helper.fn)(*args, **kwargs)
+        return _interpreted(helper.fn)(*args, **kwargs)
 
     def as_method(helper: Any, block: Any, owner: type) -> Any:
         """`x.sum(0)` finds `tl.sum` on the class, and only the compiler would pass it `x`."""
@@ -155,8 +171,8 @@ def _patched() -> Iterator[None]:
     with (
         mock.patch.multiple(interpreter, _patch_lang=patch_once, _implicit_cvt=as_compiled),
         mock.patch.multiple(tl.constexpr, **methods),
-        mock.patch.multiple(libdevice, **functions),
-        mock.patch.multiple(cuda_libdevice, **functions),
+        mock.patch.dict(vars(libdevice), functions),
+        mock.patch.dict(vars(cuda_libdevice), functions),
         mock.patch.object(triton.JITFunction, "__call__", call),
         mock.patch.object(triton.JITFunction, "__get__", as_method, create=True),
         np.errstate(all="ignore"),  # a GPU overflows without a warning
@@ -188,6 +204,7 @@ def run_interpreted(
     """
     try:
         with _patched(), mock.patch.multiple(interpreter.interpreter_builder, **operations):
-            interpreter.InterpretedFunction(kernel.fn)[grid](**arguments)
+            function = _interpreted(kernel.fn)
+            interpreter.GridExecutor(function.rewrite(), function.arg_names, grid)(**arguments)
     except interpreter.InterpreterError as wrapped:
         raise _unwrapped(wrapped) from None

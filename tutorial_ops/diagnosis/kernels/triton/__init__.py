@@ -1,0 +1,1 @@
+"""Run Triton kernels on CPU tensors, and check them. Each file here imports Triton."""
