@@ -207,6 +207,14 @@ def through_an_address(keep):
     return twice
 
 
+def test_a_freed_copy_inside_a_registered_operator_is_found_too():
+    twice = torch.library.custom_op(
+        "freed::twice", through_an_address(False), mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    report = ops.diagnose(twice, torch.randn(4, 6), lambda x: 2 * x, skip="bad-registration")
+    assert "freed memory: a tensor that `contiguous" in report.findings[0].message
+
+
 def test_a_pointer_into_a_freed_copy_is_named_as_that():
     args = torch.randn(4, 6), lambda x: 2 * x
     finding = ops.diagnose(through_an_address(keep=False), *args).findings[0]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ..calling.runner import Runner
 from ..examples import Example
@@ -23,7 +24,7 @@ _ALIGNMENT = 64  # bytes, as from PyTorch's own allocator
 _MOST_BYTES = 1 << 22
 # With this in each byte, a float is huge. An index is 0, since a wild one would only crash.
 _SPOILT = 0x7B
-_COPIERS = {"clone": "`contiguous()`, `clone()` or `reshape()`", "_to_copy": "`to()`"}
+_COPIERS = {"clone": "`contiguous()`, `clone()` or `reshape()`", "_to_copy": "`to`"}
 
 
 class _KeptMemory(OperatorCalls):
@@ -37,12 +38,11 @@ class _KeptMemory(OperatorCalls):
 
     def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self.run_inside(func, args, kwargs)
-        is_new = func.namespace == "aten" and not any(r.alias_info for r in func._schema.returns)
-        if not (is_new and is_dense(result) and result.device.type == "cpu"):
+        if func.namespace != "aten" or not is_dense(result) or result.device.type != "cpu":
             return result
         storage = result.untyped_storage()
-        is_shared = torch._C._storage_Use_Count(storage._cdata) > 2  # as after `_unsafe_view`
-        if is_shared or not 0 < storage.nbytes() <= _MOST_BYTES:
+        given = {t.untyped_storage().data_ptr() for t in tree_leaves((args, kwargs)) if is_dense(t)}
+        if storage.data_ptr() in given or not 0 < storage.nbytes() <= _MOST_BYTES:
             return result
         self._kept.append(memory := np.empty(storage.nbytes() + _ALIGNMENT, np.uint8))
         lent = memory[-memory.ctypes.data % _ALIGNMENT :][: storage.nbytes()]
