@@ -166,6 +166,13 @@ def test_padding_may_be_loaded_and_stays_unwritten(kernels):
     assert "16 bytes at x[4], which nothing has written in full" in said
 
 
+def test_padding_beside_another_reason_for_a_second_run(kernels):
+    x, total = torch.empty(20), torch.empty(1)
+    x[:17] = 1
+    kernels.short_sum[1, 20](x, total, 17)
+    assert total.item() == 17 and x[17:].isnan().all()
+
+
 def test_the_load_that_matters_is_blamed_and_not_the_first(kernels):
     x, bias = torch.empty(12), torch.empty(12)
     x[:9], bias[:8] = 1, 2

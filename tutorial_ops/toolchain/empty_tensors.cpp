@@ -5,6 +5,7 @@
 #include <ATen/ops/empty_strided_cpu_dispatch.h>
 #include <torch/library.h>
 
+extern "C" void emulator_start_marking();
 extern "C" void emulator_mark_unwritten(void* memory, size_t bytes);
 
 namespace {
@@ -36,6 +37,7 @@ struct Silence : c10::WarningHandler {
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) void tutorial_ops_mark_empty_tensors() {
+  emulator_start_marking();
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
   // It is never deleted, as that would take the kernels away again.

@@ -11,7 +11,7 @@ _SOURCE = Path(__file__).with_suffix(".cpp")
 
 @functools.cache
 def mark_empty_tensors() -> None:
-    """From now on, CPU tensors from `empty` and its relatives hold the emulator's marker."""
+    """From now on, what `empty` and its relatives or `cudaMalloc` return holds a marker."""
     emulator_runtime()
     # Not TORCH_HEADERS, whose own torch/library.h is for registrations that can be replaced.
     headers = "-isystem", str(driver.TORCH / "include")

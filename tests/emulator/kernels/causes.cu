@@ -84,6 +84,18 @@ __global__ void padded(float* x, const float* bias, float* y, int n, int how) {
   reinterpret_cast<float4*>(x)[t] = v;
 }
 
+// Shuffles from lanes that take no part, and loads padding. Nothing comes of either.
+__global__ void short_sum(const float* x, float* total, int n) {
+  const int t = threadIdx.x;
+  const float loaded = x[t];
+  float sum = t < n ? loaded : 0;
+  for (int step = 16; step > 0; step /= 2) {
+    const float other = __shfl_down_sync(0xffffffff, sum, step);
+    if (t + step < blockDim.x) sum += other;
+  }
+  if (t == 0) *total = sum;
+}
+
 struct Entry {
   float value;
   long long index;

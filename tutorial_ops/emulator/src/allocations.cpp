@@ -86,6 +86,7 @@ extern "C" cudaError_t emulator_allocate(void** pointer, size_t bytes, Memory ki
     const size_t room = kind == Memory::device ? kDeviceBytes - device_bytes : SIZE_MAX / 2;
     *pointer = bytes && bytes <= room ? map_with_margins(bytes) : nullptr;
     if (!*pointer) return bytes ? cudaErrorMemoryAllocation : cudaSuccess;
+    if (kind != Memory::pinned) emulator_mark_unwritten(*pointer, bytes);
   }
   allocations[uintptr_t(*pointer)] = {{uintptr_t(*pointer), bytes}, kind, false};
   if (kind == Memory::device) device_bytes += bytes;

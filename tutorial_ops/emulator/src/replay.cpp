@@ -112,7 +112,7 @@ void replay_if_in_doubt(const Call& call, Windows& windows) {
   } else if (is_kind(fault, "race")) {
     try_with_fences(call, windows);
   }
-  forget_unwritten();
+  finish_unwritten();
   overwritten.clear();
 }
 

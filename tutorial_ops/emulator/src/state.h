@@ -298,7 +298,7 @@ void replay_if_in_doubt(const Call& call, Windows& windows);
 // unwritten.cpp
 extern "C" void emulator_mark_unwritten(void* memory, size_t bytes);
 void reset_unwritten();                                                     // before each run
-void forget_unwritten();                                                    // after the last
+void finish_unwritten();                                                    // after the last
 void replace_unwritten(const Window& window, Range memory, Access access);  // before it is loaded
 void unmark_around_byte(const Window& window, uintptr_t address);           // before it is stored
 void vary_unwritten(const Call& call, Windows& windows);

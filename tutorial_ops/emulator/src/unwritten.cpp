@@ -17,18 +17,21 @@ namespace {
 constexpr uint32_t kUnwritten = 0x7ff57fa5;
 
 // Of a large allocation only the two ends are marked, so that the rest takes no time or memory.
-constexpr size_t kMarkedAtEachEnd = 1 << 20;
+constexpr size_t kMarkedAtEachEnd = 4 << 20;
 
 // Large and of opposite signs, as integers and in every floating-point type, and then NaN.
 constexpr unsigned char kFillers[] = {0x77, 0xf7, 0xff};
+
+bool is_marking;  // not before a sanitized kernel has been loaded
 
 // Of the present run.
 int64_t unwritten_loads;
 Fault last_filled_load;
 
 // Of all the runs of one launch.
-std::unordered_set<uintptr_t> replaced_words;  // each address over 4
-bool loaded_only_unwritten_bytes;              // and not just a struct or a vector with padding
+std::unordered_set<uintptr_t> replaced_words;   // each address over 4
+std::unordered_set<uintptr_t> still_unwritten;  // bytes that were given a zero and kept it
+bool loaded_only_unwritten_bytes;               // and not just a struct or a vector with padding
 
 unsigned char unwritten_byte(uintptr_t address) { return kUnwritten >> 8 * (address % 4); }
 
@@ -110,7 +113,6 @@ void unmark_around_byte(const Window& window, uintptr_t address) {
 
 void vary_unwritten(const Call& call, Windows& windows) {
   if (replaced_words.empty()) return;
-  std::unordered_set<uintptr_t> still_unwritten;
   auto changes_outcome = [&](unsigned char filler, int64_t loads) {
     Plan other;
     other.filler = filler;
@@ -130,11 +132,8 @@ void vary_unwritten(const Call& call, Windows& windows) {
 
   const auto filler = std::find_if(std::begin(kFillers), std::end(kFillers),
                                    [&](auto value) { return changes_outcome(value, INT64_MAX); });
-  if (filler == std::end(kFillers)) {
-    for (uintptr_t address : still_unwritten) {
-      *reinterpret_cast<unsigned char*>(address) = unwritten_byte(address);
-    }
-  } else if (!changes_outcome(*filler, 0)) {  // as it would for a kernel that stores the time
+  if (filler == std::end(kFillers)) return;
+  if (!changes_outcome(*filler, 0)) {  // as it would for a kernel that stores the time
     // Earlier loads may be of padding, so search for the first that matters.
     Fault report{};
     for (int64_t harmless = 0, harmful = 0; harmless + 1 != harmful && harmless < INT32_MAX;) {
@@ -146,14 +145,22 @@ void vary_unwritten(const Call& call, Windows& windows) {
     if (report.kind) fault = report;
     if (report.kind) windows.undo();  // or the zeros would hide the fault from the next launch
   }
+  still_unwritten.clear();
 }
 
-void forget_unwritten() {
+void finish_unwritten() {
+  for (uintptr_t address : still_unwritten) {
+    *reinterpret_cast<unsigned char*>(address) = unwritten_byte(address);
+  }
+  still_unwritten = {};
   replaced_words = {};
   loaded_only_unwritten_bytes = false;
 }
 
+extern "C" void emulator_start_marking() { is_marking = true; }
+
 extern "C" void emulator_mark_unwritten(void* memory, size_t bytes) {
+  if (!is_marking) return;
   char* start = static_cast<char*>(memory);
   if (bytes <= 2 * kMarkedAtEachEnd) return mark(start, bytes);
   mark(start, kMarkedAtEachEnd);
