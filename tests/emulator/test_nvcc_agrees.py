@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cuda_builds import compile_with_nvcc
-from tutorial_ops import load_kernels
+from tutorial_ops import load_inline, load_kernels
 from tutorial_ops.toolchain import BuildError
 
 FILES = sorted(Path(__file__).with_name("kernels").glob("*.cu"))
@@ -65,6 +65,23 @@ WRONG_WMMA = FRAGMENTS + "".join(
 )
 
 
+# What a T4 or CUDA itself lacks, each on a line of one source.
+LACKING = [
+    "__global__ void a(float* y) { uint32_t v = 1; *y = v; }",
+    "__global__ void b(const bool* x, float* y) { *y = __ldg(x); }",
+    "__global__ void c(const float3* x, float* y) { *y = __ldg(x).x; }",
+    "__global__ void d(unsigned short* x) { atomicCAS_block(x, x[1], x[2]); }",
+    "__global__ int e() { return 1; }",
+    "struct F { __global__ void f() {} };",
+    "__global__ void g(float* y) { *y = [] __device__ (float v) { return v; }(1); }",
+]
+
+
+def assert_everything_lacking_is_found(log):
+    lines = {int(line) for line in re.findall(r"source[:(](\d+)", log)}
+    assert [text for line, text in enumerate(LACKING, 1) if line not in lines] == []
+
+
 def assert_every_wmma_mistake_is_found(log):
     lines = {int(line) for line in re.findall(r"source[:(](\d+)", log)}
     for line, statement in enumerate(WMMA_MISTAKES, FRAGMENTS.count("\n") + 1):
@@ -121,3 +138,24 @@ def test_nvcc_takes_and_rejects_the_same_fragments(colab):
         entry = {"function": "load_kernels", "source": WRONG_WMMA, "kernels": []}
         compile_with_nvcc(entry, colab=colab, architectures=[80])
     assert_every_wmma_mistake_is_found(caught.value.log)
+
+
+@pytest.mark.slow
+def test_what_cuda_lacks_is_refused_by_both(emulated):
+    source = "\n".join(LACKING)
+    with pytest.raises(BuildError) as caught:
+        load_inline("lacking", "", source, no_implicit_headers=True, is_python_module=False)
+    assert_everything_lacking_is_found(caught.value.log.replace("cuda_sources", "source"))
+    with pytest.raises(BuildError) as caught:
+        entry = {"function": "load_kernels", "source": source, "kernels": []}
+        compile_with_nvcc(entry, architectures=[75])
+    assert_everything_lacking_is_found(caught.value.log)
+
+
+@pytest.mark.slow
+def test_a_t4_has_no_fused_multiply_add_for_bfloat16(emulated):
+    source = (
+        "#include <cuda_bf16.h>\n__global__ void k(nv_bfloat16* b) { *b = __hfma(*b, *b, *b); }"
+    )
+    with pytest.raises(BuildError, match=r"line 2: .*for the T4.*-arch=sm_80"):
+        load_kernels(source)

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -74,3 +75,39 @@ __global__ void live(float* x) { SET(x); x[1] = 0; }  // ends without a newline"
     with pytest.raises(RuntimeError, match=r"8 \| __global__ void live"):
         kernels.live[1, 1](x)
     assert x.item() == 7
+
+
+def test_what_is_included_or_defined_and_never_used_blocks_nothing():
+    source = """
+    #include <cublasLt.h>
+    #include <cub/cub.cuh>
+    #include <cuda/barrier>
+    #include <curand_kernel.h>
+    #include <nvtx3/nvToolsExt.h>
+    #include <thrust/sort.h>
+    #define WAIT() asm volatile("cp.async.wait_all;" ::)
+    __device__ unsigned lane() { unsigned n; asm("mov.u32 %0, %%laneid;" : "=r"(n)); return n; }
+    inline void scale(cublasHandle_t h, float* x) { cublasSscal(h, 1, x, x, 1); }
+    void set_up(cublasHandle_t* h) { cublasCreate(h), cublasSetMathMode(*h, CUBLAS_DEFAULT_MATH); }
+    __global__ void fill(float* x, float value = 1) { asm volatile("" ::: "memory"); *x = value; }
+    void fill(float* x, int n, int) { nvtxRangePush("fill"); fill<<<n, 1>>>(x, 2.f); }
+    """
+    load_kernels(source, sanitize=True).fill[1, 1](x := torch.zeros(1), 3.0)
+    assert x.item() == 3
+
+
+def test_each_feature_gets_one_line_however_often_it_is_used():
+    source = """#include <cublas_v2.h>
+    #define NOP() asm volatile("nop;" \\
+                               ::)
+    __global__ void k(float* x) { NOP(); NOP(); }
+    __global__ void other(float* x) { NOP(); *x = __cvta_generic_to_shared(x); }
+    void host(cublasHandle_t h, float* x) { cublasSscal(h, 1, x, x, 1); }
+    void again(cublasHandle_t h, float* x) { cublasSdot(h, 1, x, 1, x, 1, x); }
+    """
+    with pytest.raises(BuildError) as caught:
+        load_kernels(source)
+    assert sorted(re.findall(r"error: (.*) \(", str(caught.value))) == [
+        "the CPU emulator does not support cuBLAS",
+        "the CPU emulator does not support inline PTX",
+    ]

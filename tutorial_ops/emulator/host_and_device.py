@@ -4,6 +4,7 @@ To a C++ compiler `__device__` means nothing, so this goes by names. Where a nam
 something else, such as an overload from a header, it lets the code through.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -20,8 +21,14 @@ _FROM_THE_LIBRARY = {
     r"std::(?:cout|cerr)\b": "Use printf",
     r"(?:std::|(?<![\w.>:]))(?:rand|srand|exit|abort|div)(?=\s*\()": "Do without it",
     r"\b(?:throw|try|TORCH_CHECK)\b": "Check in the launcher, or use assert",
+    r"\bcuda(?:Malloc|Free|Memcpy|Memset|DeviceSynchronize)\b": "Call it from the launcher",
     r"\b(?:at|torch)::Tensor\b": "Pass the kernel a pointer and the sizes",
 }
+_INTRINSIC = re.compile(
+    r"(?<![\w.>:])(__sync(?:threads\w*|warp)|__threadfence\w*|__(?:shfl\w*|ballot|any|all)_sync"
+    r"|atomic(?:Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor)|__(?:exp|log|sin|cos|pow|fdivide)f"
+    r"|__ldg|__popc|__clz|__ffs|__float_as_u?int|__u?int_as_float)\s*\("
+)
 _MATHS = {*dir(math), "min", "max", "abs", "fmin", "fmax", "rsqrt", "round", "fma"}
 _TYPE = r"(?:\b(?:float|double|int|long|short|char|bool|unsigned|auto|const|\w+_t|[A-Z]\w*)|\w>)"
 _WORD_BEFORE = r"\b(?!return\b|else\b|case\b|do\b)\w+\s+"
@@ -34,7 +41,13 @@ def refusals(source: str) -> Iterator[Edit]:
     sides = {item: _side(item, code, macros) for item in declared}
     host, device = (_only_on(side, sides) for side in ("host", "device"))
     kernels = " ".join(code[f.body : f.end] for f in declared if sides[f] in ("device", "kernel"))
+    for annotation in re.finditer(
+        r"\]\s*(?:__host__\s+)?(__device__)\s*(?:__host__\s*)?[({]", code
+    ):
+        yield Edit(annotation.start(1), annotation.start(1), "EMULATOR_DEVICE_LAMBDA ")
     for item, side in sides.items():
+        if side == "kernel" and (fault := _wrong_with_kernel(item)):
+            yield Edit(item.start, item.start, refusal(fault) + " ")
         text = code[item.body : item.end]
         # nvcc judges a `__host__ __device__` function as device code once a kernel calls it.
         is_called = side == "both" and re.search(rf"\b{re.escape(item.name)}\s*[(<]", kernels)
@@ -49,6 +62,10 @@ def refusals(source: str) -> Iterator[Edit]:
         elif side == "host" and "__device__" not in text:
             reason = "is a __device__ function, so host code cannot call it"
             found = _calls(item, code, device, reason)
+            if not re.search(r"__CUDA_ARCH__|\]\s*[A-Z_]{3,}", source[item.body : item.end]):
+                found = itertools.chain(
+                    found, _intrinsics(text, {d.name for d in declared} | macros)
+                )
         else:
             continue
         for offset, reason in found:
@@ -66,6 +83,28 @@ def _side(item: Declared, code: str, macros: set[str]) -> str:
         return "both" if "__host__" in words else "device"
     is_default = re.search(r"=\s*default", code[item.start : item.body])
     return "both" if item.is_function and ("constexpr" in words or is_default) else "host"
+
+
+def _wrong_with_kernel(kernel: Declared) -> str | None:
+    words = set(re.findall(r"\w+", kernel.specifiers))
+    if words & {"__device__", "__host__"}:
+        return "a __global__ function cannot also be __device__ or __host__"
+    if kernel.owner and "friend" not in words:
+        return "a kernel cannot be a member of a class"
+    if (
+        "void" not in words
+        and "<" not in kernel.specifiers
+        and words & {"int", "float", "double", "bool"}
+    ):
+        return "a kernel returns void. Store its result through a pointer"
+    return None
+
+
+def _intrinsics(body: str, own: set[str]) -> Iterator[tuple[int, str]]:
+    for call in _INTRINSIC.finditer(body):
+        if call[1] not in own:
+            reason = f"only device code can call {call[1]}. Write __device__ before this function"
+            yield call.start(), refusal(reason)
 
 
 def _only_on(side: str, sides: dict[Declared, str]) -> list[Declared]:

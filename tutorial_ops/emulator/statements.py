@@ -1,15 +1,19 @@
-"""Small changes inside statements, where g++ would otherwise hide what a thread is doing."""
+"""Small changes inside statements, where g++ would hide what a thread does, or do otherwise."""
 
 import re
 from collections.abc import Iterator
 
-from tutorial_ops.emulator.scanner import Edit, partner
+from tutorial_ops.emulator.scanner import Edit, outline, partner, without_directives
 
 _STORE = re.compile(
     r"([;{})]|\belse)\s*"
     r"(?:\*\s*([A-Za-z_]\w*)|([A-Za-z_]\w*)\s*(?:\[0\]|->\s*\w+))\s*=(?!=)"
 )
 _ENDS_A_TYPE = re.compile(r"\b(?:(?:struct|union|class)\b[^;{}()]*|decltype|alignas|__\w+)\s*\Z")
+_SHIFT = re.compile(
+    r"(?:[(\[=,?|^]|\s&|\s:|\breturn\b)\s*(~?(?:\d\w*|\w*(?:MASK|Mask)))"
+    r"(?:\s*<<|\s+>>|>>(?=\())(?![<>=])\s*(?![\s\d]|[A-Z_]+\b)"
+)
 
 
 def stores_through_pointers(code: str) -> Iterator[Edit]:
@@ -33,3 +37,16 @@ def spin_loops(code: str) -> Iterator[Edit]:
         declares = re.compile(r"\s*[\w:<>]+[\s*&]+\w+\s*=(?!=)").match(code, loop.end())
         if right and not declares and re.compile(r"\s*(?:;|\{\s*\})").match(code, right + 1):
             yield Edit(loop.end(), loop.end(), "emulator_spin(1024), ")
+
+
+def wide_shifts(source: str) -> Iterator[Edit]:
+    """Make `1u << n` give 0 from n = 32 on, as a GPU does. A CPU takes n modulo 32.
+
+    Masks of lanes are made in this way, so only the shifts of a constant by a variable change.
+    """
+    code = without_directives(source)
+    for function in outline(code):
+        if function.is_function and re.search(r"\b__(?:global|device)__\b", function.specifiers):
+            for shift in _SHIFT.finditer(code, function.body, function.end):
+                yield Edit(shift.start(1), shift.start(1), "::emulator::shiftable(")
+                yield Edit(shift.end(1), shift.end(1), ")")

@@ -3,15 +3,23 @@
 import re
 from collections.abc import Iterator
 
-from tutorial_ops.emulator import declarations, host_and_device, statements, unsupported
+from tutorial_ops.emulator import (
+    declarations,
+    host_and_device,
+    host_pointers,
+    statements,
+    unsupported,
+)
 from tutorial_ops.emulator.scanner import (
     Edit,
     apply,
     code_only,
     normalise,
+    outline,
     partner,
     refusal,
     split_commas,
+    without_directives,
 )
 
 _LAUNCH_OPEN = re.compile(r"(?P<operator>\boperator\s*)?<<\s*<")
@@ -36,6 +44,7 @@ def translate(source: str) -> str:
         *declarations.launch_bounds(code),
         *statements.stores_through_pointers(code),
         *statements.spin_loops(code),
+        *statements.wide_shifts(source),
     ]
     return apply(source, edits)
 
@@ -71,6 +80,7 @@ def _launches(source: str, code: str) -> Iterator[Edit]:
     The lambda lets the compiler choose overloads and deduce template arguments as it would for a
     call, while `x` is evaluated only once. Anything malformed is left for the compiler to report.
     """
+    functions = [item for item in outline(without_directives(source)) if item.is_function]
     for opening in _LAUNCH_OPEN.finditer(code):
         if opening["operator"]:
             continue
@@ -92,6 +102,9 @@ def _launches(source: str, code: str) -> Iterator[Edit]:
         yield Edit(*opening.span(), f"({arguments}); }}, ")
         yield Edit(*closing.span(), f").named(EMULATOR_NAME({callee}))")
         yield from edits
+        for function in functions:
+            if function.body < left < function.end:
+                yield from host_pointers.arguments(code, left + 1, right, function)
 
 
 def _launch_close(code: str, index: int) -> re.Match[str] | None:

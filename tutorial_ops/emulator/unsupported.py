@@ -29,6 +29,7 @@ _NAMES = {
     "CUDA graphs": r"cudaGraph(?:Exec|Node)?_t|cudaStreamBeginCapture",
     "launches other than <<<...>>>": r"cudaLaunchKernel(?:ExC?)?|cudaLaunchConfig_t",
     "questions about a kernel's machine code": r"cudaFuncGetAttributes",
+    "asking where memory is, since all of it is the host's": r"cudaPointerGetAttributes",
     "the driver API": r"CU(?:result|deviceptr|context|module|function|tensorMap)|cuInit",
     "cuBLAS": r"cublasLtMat(?:mul|rix)\w*",
     "cuFFT": r"cufft(?:Handle|Complex|Result|Plan\w+)",
@@ -39,7 +40,7 @@ _NAMES = {
     "Thrust": _namespace("thrust"),
     "libcu++": (
         r"cuda::(?:std|ptx|barrier|(?:make_)?pipeline\w*|atomic\w*|thread_scope\w*|aligned_size_t"
-        r"|ceil_div|\w+_semaphore|latch)"
+        r"|memcpy_async|ceil_div|\w+_semaphore|latch)"
     ),
 }
 _COME_WITH_NVCC = re.compile(

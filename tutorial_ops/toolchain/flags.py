@@ -86,6 +86,8 @@ def for_preprocessor(nvcc_flags: Sequence[str]) -> list[str]:
 def for_emulator(nvcc_flags: Sequence[str]) -> list[str]:
     """Of nvcc's flags, those that change what the source means. The rest are about a GPU's code."""
     kept = toolkit_last(for_preprocessor(nvcc_flags))
+    if any(flag.endswith("-extended-lambda") for flag in nvcc_flags):
+        kept.append("-D__CUDACC_EXTENDED_LAMBDA__")
     # The emulator's own headers need C++17.
     standards = [name for name in values(nvcc_flags, "-std") if name[-2:] >= "17"]
     unoptimised = values(nvcc_flags, "-O")[-1:] == ["0"]  # which builds sooner

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 from collections.abc import Container
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from tutorial_ops.emulator.scanner import outline, partner, split_commas, without_directives
 from tutorial_ops.toolchain.build_errors import label_of
@@ -21,13 +21,20 @@ class Declaration(TypedDict):
     parameters: list[str]  # an empty string for a parameter without a name
     template: bool
     overloaded: bool
+    type: NotRequired[str]  # of a pointer to it, if a host function has the same name
 
 
 def find_kernels(preprocessed: str, headers: Container[str] = ()) -> dict[str, Declaration]:
     """Return the kernels of the source and of these headers, by their names with namespaces."""
     code = without_directives(_own_lines(preprocessed, headers)).replace(_MARKER, "__global__")
     kernels: dict[str, Declaration] = {}
-    for item in outline(code):
+    declared = outline(code)
+    others = {
+        item.namespace + item.name
+        for item in declared
+        if not item.owner and "__global__" not in item.specifiers
+    }
+    for item in declared:
         left = code.find("(", item.start)
         is_specialisation = "<" in code[item.start : left]
         if "__global__" not in item.specifiers or item.body == item.end or is_specialisation:
@@ -40,6 +47,9 @@ def find_kernels(preprocessed: str, headers: Container[str] = ()) -> dict[str, D
             template=item.is_template or (name in kernels and kernels[name]["template"]),
             overloaded=name in kernels,
         )
+        if name in others:
+            types = ",".join(" ".join(text.partition("=")[0].split()) for text in parameters)
+            kernels[name]["type"] = f"void (*)({types})"
     return kernels
 
 

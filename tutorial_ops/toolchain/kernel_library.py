@@ -53,7 +53,7 @@ class Library:
         def write_exports(workspace: Workspace) -> dict[str, Declaration]:
             preprocessed = driver.preprocess(workspace, compiler, KEEP_MARKER + own)
             declarations = find_kernels(preprocessed, self.sources)
-            workspace.write("exports.h", exports(names(declarations)))
+            workspace.write("exports.h", exports(names(declarations), declarations))
             return declarations
 
         # The instance is named in the text so that each has its own entry in the cache.
@@ -93,6 +93,10 @@ def plain_kernels(declarations: dict[str, Declaration]) -> list[str]:
     return [name for name, d in declarations.items() if not (d["template"] or d["overloaded"])]
 
 
-def exports(names: Sequence[str]) -> str:
-    text = "".join(f"TUTORIAL_OPS_EXPORT({i}, &::{name})\n" for i, name in enumerate(names))
+def exports(names: Sequence[str], declarations: dict[str, Declaration] | None = None) -> str:
+    def address(name: str) -> str:
+        known = declarations[name].get("type") if declarations and name in declarations else None
+        return f"static_cast<{known}>(&::{name})" if known else f"&::{name}"
+
+    text = "".join(f"TUTORIAL_OPS_EXPORT({i}, {address(name)})\n" for i, name in enumerate(names))
     return labelled("the kernel's name", text)

@@ -196,6 +196,11 @@ template <typename Group>
 void sync(const Group& group) {
   group.sync();
 }
+// One thread of the group, which CUDA does not name, makes the call.
+template <typename Group, typename Function, typename... Arguments>
+void invoke_one(const Group& group, Function&& function, Arguments&&... arguments) {
+  if (group.thread_rank() == 0) function(std::forward<Arguments>(arguments)...);
+}
 template <typename Group>
 auto thread_rank(const Group& group) {
   return group.thread_rank();

@@ -19,6 +19,7 @@
 #define __managed__
 #define __grid_constant__
 #define __forceinline__ inline
+#define __inline_hint__
 #define __launch_bounds__(...)
 #define __maxnreg__(count)
 #define __align__(bytes) __attribute__((aligned(bytes)))

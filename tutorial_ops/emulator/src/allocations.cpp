@@ -63,6 +63,8 @@ bool goes_the_other_way(const void* host_side, const void* device_side) {
 
 }  // namespace
 
+Range out_of_reach;
+
 const Allocation* allocation_near(uintptr_t address) {
   const auto after = allocations.upper_bound(address);
   if (after == allocations.begin()) return nullptr;
@@ -139,4 +141,14 @@ extern "C" cudaError_t emulator_fill(void* to, int value, size_t bytes) {
 extern "C" size_t emulator_free_bytes() {
   std::lock_guard lock(device_mutex);
   return kDeviceBytes - device_bytes;
+}
+
+extern "C" void* emulator_out_of_reach(const volatile void* host_address) {
+  std::lock_guard lock(device_mutex);
+  constexpr size_t kBytes = 1 << 30;
+  if (!out_of_reach.start) out_of_reach = {uintptr_t(reserve(0, kBytes)), kBytes};
+  const auto address = uintptr_t(host_address);
+  const bool is_reachable = !address || allocation_near(address);  // such as pinned memory
+  return reinterpret_cast<void*>(is_reachable ? address
+                                              : out_of_reach.start + kBytes / 2 + address % 256);
 }

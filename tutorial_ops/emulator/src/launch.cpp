@@ -54,6 +54,7 @@ std::string in_words(const Fault& report) {
     if (size_t at = action.find(gap); at != action.npos) action.replace(at, gap.size(), text);
   };
   fill("{other}", name(report.other));
+  if (out_of_reach.holds(report.address, 1)) fill("{place}", report.place);
   fill("{place}",
        "memory that is not its own (an illegal memory access). Check its indices with "
        "load_kernels(source, sanitize=True), and that every tensor is on the CPU");

@@ -29,6 +29,12 @@ Fault at(Fault report, Range memory) {
   report.address = memory.start;
   report.size = memory.size;
   describe_shared(memory, report.place, sizeof report.place);
+  if (out_of_reach.holds(memory.start, 1)) {
+    snprintf(
+        report.place, sizeof report.place,
+        "the host's memory, which a GPU cannot reach (an illegal memory access). Pass numbers by "
+        "value, or copy them to the GPU with cudaMemcpy or as a tensor");
+  }
   return report;
 }
 

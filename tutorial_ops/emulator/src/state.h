@@ -122,6 +122,7 @@ struct Allocation {
   Memory kind;
   bool is_freed;
 };
+extern Range out_of_reach;  // unmapped, and given to a kernel in place of the host's memory
 const Allocation* allocation_near(uintptr_t address);  // in it or just past its end, or null
 
 // host_code.cpp

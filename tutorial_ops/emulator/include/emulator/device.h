@@ -32,6 +32,16 @@ size_t __cvta_generic_to_shared(const void*);
 #define EMULATOR_REFUSE_BEFORE_CXX20(reason) EMULATOR_REFUSE(reason)
 #endif
 
+#ifdef __CUDACC_EXTENDED_LAMBDA__
+#define EMULATOR_DEVICE_LAMBDA
+#else
+#define EMULATOR_DEVICE_LAMBDA \
+  EMULATOR_REFUSE("a __device__ lambda needs extra_cuda_cflags=['--extended-lambda']")
+#endif
+
+// nvcc takes `dim3 grid{n, n}` of an int, with at most a warning.
+#pragma GCC diagnostic ignored "-Wnarrowing"
+
 // These go round a device function. nvcc allows a variable-length array only in host code.
 #define EMULATOR_BEGIN_DEVICE_CODE \
   _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic error \"-Wvla\"")
@@ -49,6 +59,28 @@ constexpr T&& afresh(T&& pointer) {
 #else
 #define EMULATOR_AFRESH(pointer) pointer
 #endif
+
+namespace emulator {
+
+// translate() puts the left side of `1u << n` in one of these.
+template <typename T>
+struct Shiftable {
+  T value;
+  static constexpr unsigned kBits = 8 * sizeof(T);
+  constexpr T operator<<(unsigned n) const { return n < kBits ? value << n : 0; }
+  constexpr T operator>>(unsigned n) const { return n < kBits ? value >> n : value < 0 ? -1 : 0; }
+};
+
+template <typename T>
+constexpr auto shiftable(T value) {
+  if constexpr (std::is_integral_v<T>) {
+    return Shiftable<decltype(+value)>{value};
+  } else {
+    return value;
+  }
+}
+
+}  // namespace emulator
 
 static const uint3& threadIdx = emulator_position.thread;
 static const uint3& blockIdx = emulator_position.block;

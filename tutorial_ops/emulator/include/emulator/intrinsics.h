@@ -49,6 +49,7 @@ EMULATOR_ARITHMETIC(__d, double)
 
 inline float __frsqrt_rn(float x) { return 1 / sqrt(double(x)); }
 inline float __fmaf_rn(float x, float y, float z) { return fmaf(x, y, z); }
+inline float __fmaf_ieee_rn(float x, float y, float z) { return fmaf(x, y, z); }
 inline double __fma_rn(double x, double y, double z) { return fma(x, y, z); }
 
 namespace emulator {
@@ -111,6 +112,7 @@ inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y)
 inline unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 0xffffff); }
 inline int __mul24(int x, int y) { return (x << 8 >> 8) * (y << 8 >> 8); }
 
+inline int __hadd(int x, int y) { return (0ll + x + y) >> 1; }
 inline int __rhadd(int x, int y) { return (1ll + x + y) >> 1; }
 inline unsigned __uhadd(unsigned x, unsigned y) { return (0ull + x + y) >> 1; }
 inline unsigned __urhadd(unsigned x, unsigned y) { return (1ull + x + y) >> 1; }
@@ -195,6 +197,7 @@ EMULATOR_STORE(__stwb)
 EMULATOR_STORE(__stwt)
 
 [[noreturn]] inline void __trap() { __builtin_trap(); }
+inline void __brkpt() { __builtin_trap(); }
 
 #ifndef __clang__
 inline void __builtin_assume(bool) {}

@@ -40,6 +40,7 @@ extern emulator::Position emulator_position;
 void emulator_launch(emulator::LaunchShape shape, emulator::Thread body, const void* closure,
                      size_t closure_size);
 void emulator_check_launch_bounds(unsigned most);
+void* emulator_out_of_reach(const volatile void* host_address);
 bool emulator_allows_pointer(int position, const volatile void* address);
 }
 #pragma GCC visibility pop
@@ -63,6 +64,29 @@ auto pointee(const T& accessor, long) -> decltype(pointee(accessor.sizes(), 0)) 
 template <typename T>
 const void* pointee(const T&, ...) {
   return nullptr;
+}
+
+// host_pointers.py puts these two round an argument that points to the host's memory, or may.
+template <typename T>
+T* on_host(T* pointer) {
+  return static_cast<T*>(emulator_out_of_reach(pointer));
+}
+
+// A std::vector, a std::array or the at::IntArrayRef of sizes(). An accessor has a data() too.
+template <typename T, typename = void>
+constexpr bool kHoldsHostMemory = false;
+template <typename T>
+constexpr bool kHoldsHostMemory<
+    T, std::void_t<decltype(std::declval<T>().at(0)), typename T::const_reverse_iterator>> =
+    std::is_pointer_v<decltype(std::declval<T>().data())>;
+
+template <typename T>
+decltype(auto) data_of(T&& container) {
+  if constexpr (kHoldsHostMemory<std::decay_t<T>>) {
+    return on_host(container.data());
+  } else {
+    return container.data();
+  }
 }
 
 // Picks the function that a kernel's name stands for, even a template whose arguments are deduced.

@@ -91,6 +91,12 @@ EMULATOR_EACH_ROUNDING(NARROW_INTEGER_CASTS, int, int)
 EMULATOR_EACH_ROUNDING(NARROW_INTEGER_CASTS, uint, unsigned)
 EMULATOR_EACH_ROUNDING(NARROW_INTEGER_CASTS, ll, long long)
 EMULATOR_EACH_ROUNDING(NARROW_INTEGER_CASTS, ull, unsigned long long)
+inline signed char NARROW_NAME(__, 2char_rz)(NARROW a) {
+  return emulator::to_integer<signed char>(NARROW_TO_FLOAT(a), emulator::Rounding::rz);
+}
+inline unsigned char NARROW_NAME(__, 2uchar_rz)(NARROW a) {
+  return emulator::to_integer<unsigned char>(NARROW_TO_FLOAT(a), emulator::Rounding::rz);
+}
 #undef NARROW_ROUND_FROM
 #undef NARROW_INTEGER_CASTS
 
