@@ -211,8 +211,8 @@ def test_a_precompiled_header_is_made_and_used(empty_cache, capsys):
     options = {"use_pch": True, "verbose": True, "extra_cflags": ["-O0", "-H"]}
     load_inline("precompiled", cpp, functions="fill", **options).fill(x := torch.zeros(3))
     assert x.tolist() == [1, 1, 1]
-    (header,) = empty_cache.glob("*/*.gch")
-    assert f"! {header}" in capsys.readouterr().out  # how -H marks one that it has read
+    assert len([*empty_cache.glob("*/*.gch")]) == 1
+    assert re.search(r"! \S+\.gch", capsys.readouterr().out)  # how -H marks one that it has read
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ _MESSAGE = re.compile(
     r"(?P<file>\S.*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvcc_line>\d+)\)): +"
     r"(?:(?:fatal |catastrophic )?(?P<level>error|warning|note)(?: #[\w-]+)?: +)?(?P<text>.*)"
 )
+# What g++ and clang put before the words of an __attribute__((error("..."))).
+_ATTRIBUTE = re.compile(r"^call to .* declared with (?:attribute error|'error' attribute): ")
 _REFUSAL = "the CPU emulator does not support"
 _HINTS = {
     r"Python\.h": "Install Python's headers: `sudo apt install python3-dev` on Debian or Ubuntu.",
@@ -74,7 +76,11 @@ def compile_error(what: str, log: str, sources: Sources) -> BuildError:
     """Explain a failed build."""
     errors = list(_errors(log))
     # What follows a refusal is the confusion that it caused.
-    errors = [error for error in errors if _REFUSAL in error.text] or errors
+    refusals: dict[str, _Error] = {}  # the first of each feature
+    for error in errors:
+        if _REFUSAL in error.text:
+            refusals.setdefault(error.text.rsplit(" (", 1)[0], error)
+    errors = [*refusals.values()] or errors
     first_at: dict[tuple[str, int], _Error] = {}  # later errors on a line follow from its first
     for error in errors:
         first_at.setdefault(error.places[0], error)
@@ -125,12 +131,14 @@ def _errors(log: str) -> Iterator[_Error]:
     for line in log.splitlines():
         if included := re.match(r"(?:In file included| +) from (.*?):(\d+)[:,]", line):
             includes.append((label_of(included[1]), int(included[2])))
+        elif inlined := re.match(r" +inlined from .* at (.+?):(\d+)(?::\d+)?[:,]$", line):
+            context.append((label_of(inlined[1]), int(inlined[2])))
         elif instantiated := re.search(r"at line (\d+) of (.*?) *$", line):
             if current:
                 current.places.append((label_of(instantiated[2]), int(instantiated[1])))
         elif message := _MESSAGE.fullmatch(line):
             where = label_of(message["file"]), int(message["line"] or message["nvcc_line"])
-            level, text = message["level"], message["text"]
+            level, text = message["level"], _ATTRIBUTE.sub("", message["text"])
             if level is None:  # "required from here" comes before its error
                 context.append(where)
             elif level == "note":

@@ -99,7 +99,11 @@ def cached(
 
 def find(name: str, key: object, root: Path | None = None) -> Entry | None:
     """Return what `cached` would, if that takes no build."""
-    return _read((root or cache_directory()).absolute() / _folder_name(name, key))
+    return _read(folder_of(name, key, root))
+
+
+def folder_of(name: str, key: object, root: Path | None = None) -> Path:
+    return (root or cache_directory()).absolute() / _folder_name(name, key)
 
 
 def _folder_name(name: str, key: object) -> str:
@@ -131,7 +135,6 @@ def _seal(
         is_ours = path.parent.parent in (workspace.path.parent, cache_directory().absolute())
         if begun < path.stat().st_mtime <= time.time() and not is_ours:
             files[str(path)] = ""  # it was saved during the build, which may have read the old text
-    files |= {path.name: _digest(path) for path in workspace.path.glob("*.gch")}
     manifest = {"library": library, "files": {library: digest, **files}, "details": details}
     workspace.write(_MANIFEST, json.dumps(manifest))
     for intermediate in [*workspace.path.glob("*.o"), *workspace.path.glob("*.ii")]:

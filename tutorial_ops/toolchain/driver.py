@@ -4,6 +4,7 @@ A caller lists its files as `Unit`s, each with the compiler from `host`, `emulat
 adds only the flags that are its own.
 """
 
+import contextlib
 import ctypes
 import math
 import shutil
@@ -15,8 +16,8 @@ from typing import Any, NamedTuple
 import torch
 
 from tutorial_ops import emulator
-from tutorial_ops.toolchain import compilers
-from tutorial_ops.toolchain.build_errors import Sources, load_error
+from tutorial_ops.toolchain import compilers, precompiled
+from tutorial_ops.toolchain.build_errors import BuildError, Sources, load_error
 from tutorial_ops.toolchain.cache import OUTPUT, Entry, cached, find
 from tutorial_ops.toolchain.workspace import Workspace
 
@@ -109,11 +110,13 @@ def build(
     *,
     prepare: Callable[[Workspace], Any] = lambda workspace: None,
     root: Path | None = None,
+    use_pch: bool = False,
     **options: Any,
 ) -> Entry:
     """Compile the units side by side and link them into a library, unless the cache has it.
 
-    `prepare` runs first, and returns the entry's details. The other options are those of `cached`.
+    `prepare` runs first, and returns the entry's details. With `use_pch`, torch's headers are
+    precompiled without waiting for a second build. The other options are those of `cached`.
     """
 
     def run(workspace: Workspace) -> Any:
@@ -128,11 +131,13 @@ def build(
                 shutil.copyfile(entry.path, workspace.path / f"{stem}.o")
                 workspace.write(f"{stem}.d", entry.details)
             else:
-                files = ["-MMD", "-c", unit.file, "-o", f"{stem}.o"]
-                pending[stem] = [*unit.tool.program, *unit.tool.flags, *files]
-        workspace.run(*pending.values())
-        for stem in pending if len(units) > 1 else ():
-            _keep_object(workspace, stem, objects[stem], root)
+                pending[stem] = unit
+
+        def keep(stem: str) -> None:
+            if len(units) > 1:
+                _keep_object(workspace, stem, objects[stem], root)
+
+        _compile(workspace, pending, keep, root, use_pch)
         inputs = [f"{stem}.o" for stem in objects]
         workspace.run([*link.program, "-shared", *inputs, *link.flags, "-o", OUTPUT])
         return details
@@ -141,12 +146,53 @@ def build(
     return cached(name, [units, link], run, root=root, **options)
 
 
+def _compile(
+    workspace: Workspace,
+    units: Mapping[str, Unit],
+    keep: Callable[[str], None],
+    root: Path | None,
+    use_pch: bool,
+) -> None:
+    """Make an object of each unit, and call `keep` for it even if a later one fails."""
+
+    def run(first_flags: Mapping[str, Sequence[str]]) -> None:
+        commands = [
+            [*program, *first_flags.get(stem, ()), *flags, "-MMD", "-c", file, "-o", f"{stem}.o"]
+            for stem, ((program, _, flags), file, *_) in units.items()
+        ]
+        workspace.run(*commands, done=lambda index: keep([*units][index]))
+
+    wanted = {stem: header for stem in units if (header := _precompilable(units[stem], root))}
+    made = precompiled.obtain([*wanted.values()], now=use_pch, verbose=workspace.verbose)
+    try:
+        with contextlib.ExitStack() as stack:
+            loans = {
+                stem: stack.enter_context(precompiled.lent(made[header.folder], workspace, stem))
+                for stem, header in wanted.items()
+                if header.folder in made
+            }
+            run(loans)
+    except BuildError as error:
+        if not (made and precompiled.is_to_blame(error)):
+            raise
+        for header in wanted.values():
+            header.discard()
+        run({})
+
+
+def _precompilable(unit: Unit, root: Path | None) -> precompiled.Header | None:
+    program, version, flags = unit.tool
+    if unit.text is None or program != compilers.cxx().command:  # nvcc precompiles nothing
+        return None
+    return precompiled.header_for(unit.text, unit.headers, [*program, *flags], version, root)
+
+
 def _keep_object(workspace: Workspace, stem: str, unit: Unit, root: Path | None) -> None:
     """Cache one compiled file of several, so that editing another leaves this one alone."""
 
     def copy(destination: Workspace) -> str:
         shutil.copyfile(workspace.path / f"{stem}.o", destination.path / OUTPUT)
-        return workspace.read(f"{stem}.d")
+        return "".join(workspace.read(listing.name) for listing in workspace.listings(stem))
 
     headers = workspace.included_files(stem)
     cached("object", unit, copy, what=unit.file, quiet_for=math.inf, inputs=headers, root=root)
@@ -156,19 +202,6 @@ def preprocess(workspace: Workspace, tool: Tool, text: str) -> str:
     workspace.write("source.cu", text)
     workspace.run([*tool.program, *tool.flags, "-E", "source.cu", "-o", "source.ii"])
     return workspace.read("source.ii")
-
-
-def precompile(header: str, tool: Tool, verbose: bool) -> str:
-    """Return a file that includes `header`, beside which the compiler finds it already compiled."""
-
-    def run(workspace: Workspace) -> None:
-        workspace.write("header.h", f"#include <{header}>\n")
-        files = ["-x", "c++-header", "header.h", "-MMD", "-o", "header.h.gch"]
-        workspace.run([*tool.program, *tool.flags, *files])
-        workspace.write(OUTPUT, "")
-
-    entry = cached("header", [header, tool], run, what=f"the precompiled {header}", verbose=verbose)
-    return str(entry.path.with_name("header.h"))
 
 
 def load(path: Path, what: str, sources: Sources | None = None) -> ctypes.CDLL:

@@ -94,7 +94,7 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
     if extension.with_cuda and not emulate:
         libraries += ["-lc10_cuda", "-ltorch_cuda", *_cuda_runtime(compilers.nvcc())]
 
-    compiler = _cpp_compiler(extension, emulate=emulate, verbose=verbose)
+    compiler = _cpp_compiler(extension, emulate=emulate)
     units = [
         Unit(compiler, name, *main_file(extension, name, emulate=emulate))
         for name in extension.cpp_units
@@ -116,6 +116,7 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
         sources=extension.sources,
         inputs=[p for p in map(Path, extension.ldflags) if p.is_absolute() and p.is_file()],
         root=root,
+        use_pch=extension.use_pch,
         verbose=verbose,
     )
 
@@ -168,9 +169,6 @@ def _cpp_compiler(extension: Extension, *, emulate: bool, verbose: bool) -> driv
     options += flags.without(extension.cflags, "-include")
     if emulate:
         options = flags.toolkit_last(options)
-    if extension.use_pch and not extension.no_implicit_headers:
-        shared = driver.host(*(f for f in options if not f.startswith("-DTORCH_EXTENSION_NAME=")))
-        options += ["-include", driver.precompile("torch/extension.h", shared, verbose)]
     return driver.host(*options)
 
 

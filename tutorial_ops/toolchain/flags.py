@@ -91,6 +91,9 @@ def for_emulator(nvcc_flags: Sequence[str]) -> list[str]:
     # The emulator's own headers need C++17.
     standards = [name for name in values(nvcc_flags, "-std") if name[-2:] >= "17"]
     unoptimised = values(nvcc_flags, "-O")[-1:] == ["0"]  # which builds sooner
+    targets = " ".join(values(nvcc_flags, "-arch", "-gencode"))
+    if numbers := re.findall(r"(?:sm|compute)_(\d+)", targets):
+        kept.append(f"-DEMULATOR_CUDA_ARCH={max(map(int, numbers))}0")
     return [*kept, *(f"-std={name}" for name in standards), *["-O0"] * unoptimised]
 
 

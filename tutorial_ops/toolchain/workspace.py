@@ -7,8 +7,9 @@ import shlex
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import IO
 
 from tutorial_ops._notes import note
 from tutorial_ops.isolation import Keeper
@@ -17,6 +18,7 @@ from tutorial_ops.toolchain.compilers import environment
 
 NO_LOG = "The compiler ended with"
 _SECONDS_BETWEEN_NOTES = 15.0
+_BYTES_FOR_A_COMPILER = 5 * 2**29  # torch/extension.h takes about this much memory
 
 
 class Progress:
@@ -44,13 +46,21 @@ class Progress:
             note(f"Built {self.what} in {time.monotonic() - self._start:.0f} s")
 
 
+def _most_jobs() -> int:
+    """`MAX_JOBS`, as in torch, or else as many compilers as the cores and the memory allow."""
+    if (chosen := os.environ.get("MAX_JOBS", "")).isdecimal():
+        return max(1, int(chosen))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(os.cpu_count() or 1, memory // _BYTES_FOR_A_COMPILER))
+
+
 class Workspace:
     def __init__(self, keeper: Keeper, progress: Progress, sources: Sources, verbose: bool) -> None:
         self.path = keeper.folder
         self._keeper = keeper
         self._progress = progress
         self._sources = sources
-        self._verbose = verbose
+        self.verbose = verbose
 
     def write(self, name: str, text: str) -> None:
         (self.path / name).write_text(text, encoding="utf-8", errors="replace")
@@ -58,50 +68,66 @@ class Workspace:
     def read(self, name: str) -> str:
         return (self.path / name).read_text(encoding="utf-8", errors="replace")
 
-    def run(self, *commands: Sequence[str]) -> list[str]:
+    def run(
+        self, *commands: Sequence[str], done: Callable[[int], None] = lambda index: None
+    ) -> list[str]:
         """Run the commands side by side, and return what each printed.
 
-        Whatever ends the wait, none of them outlives it.
+        `done` is told of each that succeeds. Whatever ends the wait, none of them outlives it.
         """
-        logs = []
+        logs: list[str] = []
+        running: list[tuple[subprocess.Popen[bytes], IO[bytes]]] = []
+        jobs = _most_jobs()
         with contextlib.ExitStack() as stack:
-            running = {}
-            for command in commands:
-                if self._verbose:
-                    note(shlex.join(command))
-                output = stack.enter_context(tempfile.TemporaryFile(dir=self.path))
-                process = self._keeper.start(
-                    command,
-                    cwd=self.path,
-                    env=environment() | {"TMPDIR": "."},  # cleared away with the build
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                )
-                stack.callback(self._keeper.stop, process)
-                running[process] = output
             # In order, so that a source with several errors always reports the same one.
-            for process, output in running.items():
-                while process.poll() is None:
+            while len(logs) < len(commands):
+                busy = sum(process.poll() is None for process, _ in running)
+                for command in commands[len(running) :][: jobs - busy]:
+                    running.append(self._start(command, stack))
+                process, output = running[len(logs)]
+                if process.poll() is None:
                     self._progress.tick()
                     time.sleep(0.01)
+                    continue
                 output.seek(0)
                 logs.append(output.read().decode(errors="replace"))
                 self._judge(process.returncode, logs[-1])
+                done(len(logs) - 1)
         return logs
 
+    def _start(
+        self, command: Sequence[str], stack: contextlib.ExitStack
+    ) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        if self.verbose:
+            note(shlex.join(command))
+        output = stack.enter_context(tempfile.TemporaryFile(dir=self.path))  # noqa: SIM115
+        process = self._keeper.start(
+            command,
+            cwd=self.path,
+            env=environment() | {"TMPDIR": "."},  # cleared away with the build
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+        stack.callback(self._keeper.stop, process)
+        return process, output
+
     def _judge(self, status: int, log: str) -> None:
-        if self._verbose and log:
+        if self.verbose and log:
             note(log)
         what = self._progress.what
         if status != 0:
             raise compile_error(what, log or f"{NO_LOG} {status}.", self._sources)
         reject_missing_return(what, log, self._sources)
 
+    def listings(self, unit: str = "*") -> list[Path]:
+        """What -MMD wrote for a unit, and for its precompiled header."""
+        return sorted({*self.path.glob(f"{unit}.d"), *self.path.glob(f"{unit}.*.d")})
+
     def included_files(self, unit: str = "*") -> set[Path]:
         """The files outside this folder that the compilers listed with -MMD."""
         found = set()
-        for listing in self.path.glob(f"{unit}.d"):
+        for listing in self.listings(unit):
             rule = os.fsdecode(listing.read_bytes()).replace("\\\n", " ").partition(":")[2]
             for word in re.findall(r"(?:\\.|\S)+", rule):
                 path = Path(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$"))
