@@ -35,7 +35,7 @@ def load_project(folder, **options):
     return load(
         "project",
         [folder / "main.cpp", str(folder / "a/kernel.cu"), folder / "b/kernel.cu"],
-        ["-DC=100"],
+        ["-DC=100", "-fdiagnostics-color=always"],
         ["-DA=1,B=20", "--use_fast_math"],
         extra_include_paths=[folder / "shared"],
         is_python_module=False,
@@ -84,6 +84,8 @@ def test_misuse_is_explained(tmp_path):
         load("mine", tmp_path / "gone.cu")
     with pytest.raises(ValueError, match="use load_inline"):
         load("mine", "int f() { return 1; }")
+    with pytest.raises(BuildError, match="emulator does not support is_standalone"):
+        load("mine", "main.cu", is_python_module=False, is_standalone=True)
     with pytest.raises(ValueError, match="at least one"):
         load("mine", [])
     with pytest.raises(TypeError, match="sources must be a path"):

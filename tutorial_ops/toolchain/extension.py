@@ -160,7 +160,7 @@ def _host_header(extension: Extension) -> str:
     return f"#include <emulator/{'guarded' if extension.sanitize else 'host'}.h>\n"
 
 
-def _cpp_compiler(extension: Extension, *, emulate: bool, verbose: bool) -> driver.Tool:
+def _cpp_compiler(extension: Extension, *, emulate: bool) -> driver.Tool:
     options = common_flags(extension)
     if extension.with_cuda and emulate:
         options += driver.EMULATOR_HEADERS

@@ -57,6 +57,11 @@ def load(
     - With `sanitize`, the kernels run on the emulator under its sanitizer.
     """
     sources = paths("sources", sources)
+    if is_standalone and any(map(is_cuda, sources)) and compilers.why_emulate():
+        raise BuildError(
+            f"The CPU emulator does not support is_standalone=True. {compilers.why_emulate()} "
+            "Pass is_python_module=False instead, and call the library through ctypes."
+        )
     if with_sycl or is_standalone or any(path.endswith(".sycl") for path in sources):
         return _leave_to_torch("load", **locals())
 

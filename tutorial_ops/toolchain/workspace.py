@@ -18,6 +18,7 @@ from tutorial_ops.toolchain.compilers import environment
 
 NO_LOG = "The compiler ended with"
 _SECONDS_BETWEEN_NOTES = 15.0
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # as -fdiagnostics-color=always writes it
 _BYTES_FOR_A_COMPILER = 5 * 2**29  # torch/extension.h takes about this much memory
 
 
@@ -90,7 +91,7 @@ class Workspace:
                     time.sleep(0.01)
                     continue
                 output.seek(0)
-                logs.append(output.read().decode(errors="replace"))
+                logs.append(_COLOUR.sub("", output.read().decode(errors="replace")))
                 self._judge(process.returncode, logs[-1])
                 done(len(logs) - 1)
         return logs
