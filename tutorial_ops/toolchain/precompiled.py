@@ -85,7 +85,7 @@ class Header:
             options = [word for name in self._names for word in ("-include", name)]
             # The cache goes by what the headers hold, and not by when they were saved.
             options += ["-Xclang", "-fno-pch-timestamp"] * self._is_clang
-            files = ["-x", "c++-header", str(_EMPTY), "-MMD", "-MF", "header.d", "-o", _FILE]
+            files = ["-c", "-x", "c++-header", str(_EMPTY), "-MMD", "-MF", "header.d", "-o", _FILE]
             workspace.run([*self._command, *options, *files])
             workspace.write(cache.OUTPUT, "")
             size = (workspace.path / _FILE).stat().st_size
