@@ -204,6 +204,17 @@ def test_a_trace_takes_empty_tensors(kernels):
     assert kernels.use[1, 4].trace(None, torch.empty(4), None, 2).requests("f", "load") == 1
 
 
+def test_an_accumulator_that_was_never_filled(kernels):
+    launch, x, y = kernels.square[1, 32], torch.ones(16, 16).half(), torch.empty(16, 16)
+    for how in (0, 1, 2):
+        launch(x, y.zero_(), how)
+        assert y.eq(16).all()
+    for how, call in [(3, "mma_sync"), (4, "mma_sync"), (5, "store_matrix_sync")]:
+        said = fault("uninitialised", launch, x, y, how)
+        assert f"calls {call} with an accumulator that was never filled" in said
+        assert f"wmma::{call}(" in said
+
+
 def spread(rows, pitch, dtype=torch.int8):
     """A matrix of 32 columns whose rows are numbered from 1, in memory that is never touched."""
     x = torch.empty((rows - 1) * pitch + 32, dtype=dtype).as_strided((rows, 32), (pitch, 1))
@@ -254,6 +265,16 @@ def test_sound_offsets_in_a_vast_tensor_pass_and_take_no_memory(kernels):
     assert "x[-1]" in fault("out-of-bounds", copied_rows, kernels, x, 10)
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     assert grown * (1 if sys.platform == "darwin" else 1024) < 2**28
+
+
+@pytest.mark.parametrize("width", [128, 4096])
+def test_a_row_of_a_dense_table_whose_offset_wraps(kernels, width):
+    x = torch.empty(2**32 // width + 2, width, dtype=torch.int8)[:, :32]
+    x[1], x[-1] = 1, 2
+    assert copied_rows(kernels, x, 0, [1, len(x) - 1]) == [1, 2]
+    for how in (1, 2, 3):
+        said = fault("index-overflow", copied_rows, kernels, x, how, [1, len(x) - 1])
+        assert f"means x[{2**32 + width}]" in said
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tutorial_ops.emulator import (
+    accumulators,
     declarations,
     host_and_device,
     host_pointers,
@@ -44,6 +45,7 @@ def translate(source: str) -> str:
         *declarations.launch_bounds(code),
         *statements.stores_through_pointers(code),
         *statements.spin_loops(code),
+        *accumulators.unfilled(code),
         *statements.wide_shifts(source),
     ]
     return apply(source, edits)

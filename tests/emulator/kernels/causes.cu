@@ -1,5 +1,6 @@
 // Faults that one run cannot name, each beside the sound kernels that look most like it.
 #include <cuda_fp16.h>
+#include <mma.h>
 
 #include <cstdint>
 
@@ -114,6 +115,26 @@ __global__ void overwrite(float* y) {
 __global__ void every_fourth(uint8_t* x, uint8_t* y) {
   if (y) y[threadIdx.x] = x[4 * threadIdx.x];
   if (!y) x[4 * threadIdx.x] = threadIdx.x;
+}
+
+namespace wmma = nvcuda::wmma;
+using Sum = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
+struct Sums {
+  Sum member;
+};
+
+__global__ void square(const half* x, float* y, int how) {
+  wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> a;
+  wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::row_major> b;
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> zeroed = {}, several[2], result;
+  Sum by_hand;
+  wmma::load_matrix_sync(a, x, 16);
+  wmma::load_matrix_sync(b, x, 16);
+  wmma::fill_fragment(several[0], 0.f);
+  for (int i = how == 4; i < by_hand.num_elements; ++i) by_hand.x[i] = 0;
+  const Sum& start = how == 0 ? zeroed : how % 2 ? several[how / 2 % 2] : by_hand;
+  if (how != 5) wmma::mma_sync(result, a, b, start);
+  wmma::store_matrix_sync(y, result, 16, wmma::mem_row_major);
 }
 
 // Offsets that wrap. Each copies the chosen rows, or else the first ones, of a strided matrix.

@@ -209,6 +209,16 @@ void move_tile(const WarpCalls& calls, Access access, Site site) {
   }
 }
 
+bool finds_unfilled() { return sanitizing && current_call->finds_unwritten; }
+
+void require_filled(WarpOperation operation, const Fragment& sum) {
+  if (!has_unwritten_word(sum.x, sum.type->slots * sum.type->element_bytes)) return;
+  fail(blame("uninitialised",
+             "calls %s with an accumulator that was never filled. It starts with whatever was "
+             "left in its registers, so call fill_fragment on it first",
+             name_of(operation)));
+}
+
 }  // namespace
 
 const char* differing_argument(const MatrixCall& a, const MatrixCall& b) {
@@ -251,5 +261,12 @@ extern "C" void emulator_matrix(WarpOperation operation, const MatrixCall& call)
                "calls %s on a local array. A tile must be in shared or global memory",
                name_of(operation)));
   }
+  if (in_kernel() && finds_unfilled() && operation != WarpOperation::load_matrix) {
+    require_filled(operation, call.fragments[operation == WarpOperation::mma ? 3 : 0]);
+  }
   emulator_collective(operation, ~0u, uintptr_t(&call), 0, kLanes);
+}
+
+extern "C" void emulator_leave_unfilled(void* fragments, size_t bytes) {
+  if (in_kernel() && finds_unfilled()) emulator_mark_unwritten(fragments, bytes);
 }

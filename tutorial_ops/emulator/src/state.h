@@ -302,6 +302,7 @@ void reset_unwritten();                                                     // b
 void finish_unwritten();                                                    // after the last
 void replace_unwritten(const Window& window, Range memory, Access access);  // before it is loaded
 void unmark_around_byte(const Window& window, uintptr_t address);           // before it is stored
+bool has_unwritten_word(const void* memory, size_t bytes);
 void vary_unwritten(const Call& call, Windows& windows);
 
 // overflow.cpp

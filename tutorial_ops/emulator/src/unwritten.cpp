@@ -111,6 +111,11 @@ void unmark_around_byte(const Window& window, uintptr_t address) {
   if (is_unwritten_word(window, word)) memset(reinterpret_cast<void*>(word), 0xff, 4);
 }
 
+bool has_unwritten_word(const void* memory, size_t bytes) {
+  const uint32_t *start = static_cast<const uint32_t*>(memory), *end = start + bytes / 4;
+  return std::find(start, end, kUnwritten) != end;
+}
+
 void vary_unwritten(const Call& call, Windows& windows) {
   if (replaced_words.empty()) return;
   auto changes_outcome = [&](unsigned char filler, int64_t loads) {

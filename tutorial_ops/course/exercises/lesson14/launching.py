@@ -123,7 +123,7 @@ def _require_tensor_cores(source: str) -> None:
 
 
 def _require_filled_accumulators(source: str, name: str, case: Case, result: Tensor) -> None:
-    """The sanitizer misses these, so run it again with a huge number in each new accumulator."""
+    """A trace misses these, so run it again with a huge number in each new accumulator."""
     code = without_directives(source)
     fragment = r"(?:\w+::)*fragment\s*<[^;<>]*\baccumulator\b[^;<>]*>"
     aliases = re.findall(rf"using\s+(\w+)\s*=\s*{fragment}|typedef\s+{fragment}\s*(\w+)", code)

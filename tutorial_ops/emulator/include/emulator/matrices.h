@@ -2,6 +2,7 @@
 #pragma once
 
 #include <emulator/warps.h>
+#include <stddef.h>
 
 namespace emulator {
 
@@ -31,4 +32,6 @@ struct MatrixCall {
 #pragma GCC visibility push(default)
 extern "C" void emulator_matrix(emulator::WarpOperation operation,
                                 const emulator::MatrixCall& call);
+// translate() calls this after an accumulator is declared without a value.
+extern "C" void emulator_leave_unfilled(void* fragments, size_t bytes);
 #pragma GCC visibility pop
