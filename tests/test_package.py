@@ -32,6 +32,7 @@ MAY_IMPORT = {
     "toolchain": {"emulator", "isolation"},
     "isolation": set(),
     "emulator": set(),
+    "starter": set(),
 }
 
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from tutorial_ops.bench import command as bench
 from tutorial_ops.handout import doctor, notebooks
 from tutorial_ops.handout.material import Problem
+from tutorial_ops.starter import command as new
 
 # Each is a module with a docstring, `add_arguments(parser)` and `run(options, parser) -> status`.
-COMMANDS = {"notebooks": notebooks, "doctor": doctor, "bench": bench}
+COMMANDS = {"notebooks": notebooks, "doctor": doctor, "bench": bench, "new": new}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
