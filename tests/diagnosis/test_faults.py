@@ -31,6 +31,7 @@ ALONE = [n for n, (kinds, _) in CASES.items() if n not in NEED_A_REFERENCE and "
 QUICK = (
     "row_overruns_its_shared_buffer",
     "vector_loads_from_odd_rows",
+    "row_times_pitch_in_an_int",
     "tree_reduction_never_halves_one",
     "topk_gradient_scattered_into_empty",
     "transposed_copy_is_no_copy_for_one_row",

@@ -6,6 +6,7 @@ import os
 import re
 import types
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,22 @@ from tutorial_ops.toolchain.source_files import read_source
 from tutorial_ops.toolchain.targets import emulator_runtime
 
 _modules: dict[Path, types.ModuleType] = {}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """One build of an extension that this process has loaded."""
+
+    extension: Extension
+    path: str
+    emulated: bool
+
+    @property
+    def module(self) -> types.ModuleType | None:
+        return _modules.get(Path(self.path))
+
+
+loaded: dict[str, Loaded] = {}  # by path, so that `diagnose` can build one again with a sanitizer
 
 
 def load(
@@ -177,6 +194,7 @@ def _load(extension: Extension, path: Path, emulated: bool) -> Any:
     what = f"Extension {extension.name!r}"
     library = driver.load(path, what, extension.sources)
     reloaders[str(path)] = functools.partial(_load, extension, path, emulated)
+    loaded[str(path)] = Loaded(extension, str(path), emulated)
     if not extension.is_python_module:
         _register(extension.name, path, library, emulated)
         torch.ops.loaded_libraries.add(str(path))

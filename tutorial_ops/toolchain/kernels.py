@@ -202,6 +202,7 @@ class Kernel:
         """This kernel as if it had been loaded with `sanitize=True`."""
         if self._program.sanitize:
             return self
+        mark_empty_tensors()
         program = copy.copy(self._program)
         program.sanitize, program.default_target = True, Emulator(sanitize=True)
         return Kernel(program, self.name)

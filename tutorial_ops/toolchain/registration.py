@@ -93,6 +93,11 @@ def register(name: str, library: ctypes.CDLL, emulated: bool) -> bool:
     return True
 
 
+def namespaces_of(name: str) -> set[str]:
+    """Those in which the extension of this name has registered something."""
+    return {each for blocks in _registered if blocks.name == name for each in blocks.namespaces}
+
+
 def _operators(namespaces: set[str]) -> Iterator[tuple[str, str]]:
     """The name and the types of each operator that is defined in these namespaces."""
     for qualified in torch._C._dispatch_get_all_op_names():

@@ -1,6 +1,7 @@
 """While an operator is diagnosed, send its kernels' launches through a sanitizer.
 
-`cuda.py` diverts them to the emulator's, and `triton/` to a checked run in Triton's interpreter.
+`cuda.py` and `extensions.py` divert them to the emulator's, and `triton/` to a checked run in
+Triton's interpreter.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from .cuda import sanitizing_cuda
+from .extensions import sanitizing_extensions
 from .launches import Launches
 
 _OLDEST_TRITON = [3, 6]
@@ -25,7 +27,7 @@ def _has_triton() -> bool:
 def checking(launches: Launches) -> Iterator[None]:
     has_diverted_triton = False
 
-    def catch_up() -> bool:
+    def divert_triton() -> bool:
         nonlocal has_diverted_triton
         if has_diverted_triton or not _has_triton():
             return False
@@ -36,7 +38,8 @@ def checking(launches: Launches) -> Iterator[None]:
         return True
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(launches.using(catch_up=catch_up))
         stack.enter_context(sanitizing_cuda(launches))
-        catch_up()
+        divert_extensions = stack.enter_context(sanitizing_extensions(launches))
+        stack.enter_context(launches.using(catch_up=lambda: divert_triton() | divert_extensions()))
+        launches.catch_up()
         yield

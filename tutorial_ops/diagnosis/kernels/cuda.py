@@ -4,21 +4,11 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...toolchain import BuildError
 from ...toolchain.kernels import Kernel, Launch
 from .launches import Launches
-
-# A larger launch runs as it was loaded. Under the sanitizer it could take long enough to seem hung.
-_MOST_THREADS, _MOST_ELEMENTS = 1 << 17, 1 << 17
-
-
-def _is_small(launch: Launch, args: tuple[object, ...]) -> bool:
-    threads = math.prod(launch.shape.grid) * math.prod(launch.shape.block)
-    elements = sum(arg.numel() for arg in args if isinstance(arg, Tensor))
-    return threads <= _MOST_THREADS and elements <= _MOST_ELEMENTS
 
 
 @contextlib.contextmanager
@@ -39,7 +29,8 @@ def sanitizing_cuda(launches: Launches) -> Iterator[None]:
     def call(launch: Launch, *args: object) -> None:
         if is_dynamo_compiling():
             return as_loaded(launch, *args)
-        twin = sanitized(launch.kernel) if _is_small(launch, args) else None
+        threads = math.prod(launch.shape.grid) * math.prod(launch.shape.block)
+        twin = sanitized(launch.kernel) if launches.should_sanitize(args, threads) else None
         if twin and (twin is launch.kernel or not twin.has_variables):
             launches.checked.add("CUDA")
             return as_loaded(Launch(twin, launch.shape), *args)

@@ -5,6 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+# A larger launch runs as it was loaded. Under the sanitizer it could take long enough to seem hung.
+_MOST_THREADS, _MOST_ELEMENTS = 1 << 17, 1 << 17
+
 
 @dataclass(eq=False)
 class Launches:
@@ -23,11 +29,17 @@ class Launches:
     wrapped_in_first_program: bool = False  # of its launch, for the latest wrap in Triton
 
     # How kernels are run.
+    sanitizes_cuda: bool = True
     has_huge_tensor: bool = False  # then no launch may copy a storage
     config: int = 0  # the one that each autotuner chooses
     tunes: bool = False  # whether it first runs them all, as it does for each new key on a GPU
     filler: tuple[str, float] = ("", 0.0)  # a line, and what its masked elements then hold
     traces_nan: bool = False
+
+    def should_sanitize(self, arguments: Any, threads: int = 0) -> bool:
+        tensors = (leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor))
+        elements = 0 if self.has_huge_tensor else sum(tensor.numel() for tensor in tensors)
+        return self.sanitizes_cuda and threads <= _MOST_THREADS and elements <= _MOST_ELEMENTS
 
     @contextlib.contextmanager
     def using(self, **settings: Any) -> Iterator[None]:

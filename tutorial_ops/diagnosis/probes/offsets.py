@@ -27,6 +27,7 @@ from ..tensors import is_dense
 from ..tracing import OperatorCalls
 
 _FEWEST_ROWS = 5
+_MOST_ROWS = 128  # the emulator copies megabytes for each
 _MOST_TENSORS = 6
 _MOST_ELEMENTS = 1 << 26
 
@@ -70,6 +71,9 @@ def _with_enough_rows(runner: Runner, position: int) -> Example:
 def _rows_far_apart(runner: Runner, matrices: list[int]) -> Iterator[Finding]:
     for i in matrices:
         near = _with_enough_rows(runner, i)
+        if "CUDA" in runner.launches.checked and near.values[i][..., 0].numel() > _MOST_ROWS:
+            runner.skip("index-overflow", f"`{near.names[i]}` has too many rows to spread out")
+            continue
         with with_rows_far_apart(near.values[i]) as view:
             far = near.but(f"`{near.names[i]}` cut from a tensor of 2**32 elements", {i: view})
             fault = _wrap_in(runner, far, backward=True)
@@ -130,7 +134,7 @@ def _rows_of_a_huge_table(runner: Runner, matrices: list[int]) -> Iterator[Findi
 
 def wrapping_offsets(runner: Runner) -> Iterator[Finding]:
     launches = runner.launches
-    if "Triton" not in launches.checked:
+    if not (launches.checked and launches.sanitizes_cuda):
         return
     if sys.platform != "linux" or runner.base.device.type != "cpu":
         raise Untried("huge tensors are tried only on a CPU, under Linux")

@@ -31,7 +31,7 @@ def _require_that_it_runs(runner: Runner, example: Example) -> None:
         if operator is None:
             continue
         outcome = runner.forward(example, operator)
-        if runner.launches.catch_up():  # it has only now imported Triton
+        if runner.launches.catch_up():  # it has only now loaded Triton or an extension
             outcome = runner.forward(example, operator)
         error = outcome.error and explain_exception(outcome.error)
         if error in runner.memory_errors:
@@ -139,6 +139,18 @@ def _mention_the_untested(runner: Runner) -> None:
             runner.skip(kind, "of so many tensors, only the first few were varied")
 
 
+def _check_the_sanitized_build(runner: Runner) -> None:
+    """It has none of the static variables that the user's earlier calls may have set."""
+    if "CUDA" not in runner.launches.checked or (sanitized := runner.forward(runner.base)).error:
+        return
+    with runner.launches.using(sanitizes_cuda=False):
+        usual = runner.forward(runner.base)
+    repeats = not runner.differing(runner.forward(runner.base).results, sanitized.results)
+    if repeats and not usual.error and runner.differing(sanitized.results, usual.results):
+        runner.launches.sanitizes_cuda = False
+        runner.skip("memory-error", "it gives other results under the sanitizer, so ran without it")
+
+
 def _mention_the_sanitizer(runner: Runner) -> None:
     with ForeignWrites() as trace:
         runner.run(runner.base)
@@ -153,6 +165,7 @@ def prepare(runner: Runner, shrink: bool) -> None:
     runner.caches = Caches(runner.tested.operator, *runner.base.values[: runner.base.arguments])
     _want(runner, runner.base.wanted)
     _choose_base(runner, shrink)
+    _check_the_sanitized_build(runner)
     _choose_gradients(runner)
     _mention_the_untested(runner)
     _mention_the_sanitizer(runner)

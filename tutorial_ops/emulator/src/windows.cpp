@@ -32,6 +32,14 @@ void write_back(char* home, const char* before, const char* after, size_t size) 
   }
 }
 
+// Few pages of a large one are used, so it must count neither as promised nor against a limit.
+char* room_for(size_t size) {
+  if (size <= kCopiedAtOnce) return static_cast<char*>(malloc(size));
+  void* area =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON | MAP_NORESERVE, -1, 0);
+  return area == MAP_FAILED ? nullptr : static_cast<char*>(area);
+}
+
 char* relocate(char* pointer, const Call& call) {
   for (int i = 0; i < call.window_count; ++i) {
     const Window& window = call.windows[i];
@@ -83,7 +91,7 @@ Windows::Windows(const Call& call) : call_(call) {
     window.reach = (slot - window.size) / 2 / page * page - page;
     char* first_page = arena_ + i * slot + window.reach;
     window.base = first_page + misalignment;
-    originals_.push_back(static_cast<char*>(malloc(window.size)));
+    originals_.push_back(room_for(window.size));
     if (!originals_.back()) return;
     if (window.size <= kCopiedAtOnce && !copy(i, first_page, misalignment + window.size)) return;
   }
@@ -157,7 +165,14 @@ Windows::~Windows() {
     if (ok_) write_back(piece.home, piece.original, piece.copy, piece.size);
   }
   if (arena_) munmap(arena_, arena_size_);
-  for (char* original : originals_) free(original);
+  for (size_t i = 0; i < originals_.size(); ++i) {
+    const size_t size = call_.windows[i].size;
+    if (size <= kCopiedAtOnce) {
+      free(originals_[i]);
+    } else if (originals_[i]) {
+      munmap(originals_[i], size);
+    }
+  }
 }
 
 }  // namespace emulator
