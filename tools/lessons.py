@@ -61,3 +61,23 @@ def execute(notebook: NotebookNode, environment: Mapping[str, str] | None = None
             resources={"metadata": {"path": str(ROOT / "notebooks")}},
         )
         return client.execute(env={**os.environ, **(environment or {})}, cleanup_kc=True)
+
+
+def minutes(notebook: NotebookNode) -> int:
+    """An estimate of the time that a lesson takes without its stretch task, to the nearest 10.
+
+    It allows a minute for 130 words or for 10 lines of code, and 12 minutes for an exercise.
+    """
+    total, is_optional = 0.0, False
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            if cell.source.startswith("## "):
+                is_optional = cell.source.startswith(("## Stretch", "## Going further"))
+            cost = len(cell.source.split()) / 130
+        elif "exercise" in tags(cell):
+            cost = 12
+        else:
+            is_set_up = cell is code_cells(notebook)[0]
+            cost = 0 if is_set_up else sum(map(bool, cell.source.splitlines())) / 10
+        total += 0 if is_optional else cost
+    return 10 * round(total / 10)

@@ -10,7 +10,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from .colab import configured, point_lesson
-from .lessons import LESSONS, code_cells, execute, read, tags
+from .lessons import LESSONS, code_cells, execute, read
 
 _METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -24,7 +24,8 @@ def _tidy(notebook: NotebookNode) -> None:
     notebook.nbformat_minor = 5
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
-        cell.metadata = nbformat.from_dict({"tags": tags(cell)} if tags(cell) else {})
+        kept = {key: cell.metadata[key] for key in ("slides", "tags") if cell.metadata.get(key)}
+        cell.metadata = nbformat.from_dict(kept)
     # Folded, in JupyterLab and on Colab.
     code_cells(notebook)[0].metadata.update(jupyter={"source_hidden": True}, cellView="form")
 

@@ -11,7 +11,8 @@ import pytest
 import tutorial_ops
 from tests.support.lesson_runs import exercise_cells
 from tests.support.plugin import without_masked_lines
-from tools.lessons import LESSONS, ROOT, code_cells, first_cell, read, tags
+from tools.lessons import LESSONS, ROOT, code_cells, first_cell, minutes, read, tags
+from tools.site.prose import blocks
 from tutorial_ops import course
 from tutorial_ops.course.exercise import all_exercises
 from tutorial_ops.course.timings import STALE
@@ -74,6 +75,23 @@ def test_it_has_its_prose_exercises_pictures_and_ending(path):
     assert "**Predict" in text
     assert "## Stretch" in text
     assert "pytorch.org" in text[text.index("## Checklist") :]
+
+
+@each_lesson
+def test_it_gives_its_estimated_time_and_a_long_one_marks_a_place_to_stop(path):
+    notebook = read(path)
+    assert f"We estimate {minutes(notebook)} minutes" in " ".join(notebook.cells[0].source.split())
+    assert minutes(notebook) <= 90 or "**A place to stop.**" in prose(notebook)
+    row = re.search(rf"(?m)^\|.*{path.name}.*\| (\d+) \|$", (ROOT / "README.md").read_text("utf-8"))
+    assert int(row[1]) == minutes(notebook)
+
+
+@each_lesson
+def test_a_heading_starts_its_cell(path):
+    """Jupyter and Colab fold a section by its cells, and a slide belongs to its cell's section."""
+    for cell in read(path).cells:
+        if cell.cell_type == "markdown":
+            assert "heading" not in [block.kind for block in blocks(cell.source)[1:]], cell.source
 
 
 @each_lesson

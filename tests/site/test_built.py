@@ -1,20 +1,16 @@
-"""Build the site and the slides, and read them from file:// in a real browser."""
+"""Build the site, and read it from file:// in a real browser."""
 
 import re
-import subprocess
-import sys
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.support.browser import watched_page
-from tools.lessons import LESSONS, ROOT, code_cells, read, tags
-from tools.site import api, slides
+from tests.support.browser import UNRENDERED
+from tools.lessons import LESSONS, code_cells, read, tags
+from tools.site import api
 from tools.site.symptoms import symptoms
 
 pytestmark = pytest.mark.slow
-
-UNRENDERED = "() => [...document.querySelectorAll('.math:not(:has(.katex))')].map(e => e.innerText)"
 
 # The text of the paragraph, list or heading that an anchor marks.
 BLOCK_AT = """(id) => {
@@ -22,39 +18,9 @@ BLOCK_AT = """(id) => {
   return (block.matches("section") ? block.querySelector("h1, h2, h3, h4") : block).innerText;
 }"""
 
-# Lays out every slide, and lists whatever sticks out of one or is too small to read.
-SLIDE_FAULTS = """() => {
-  const slides = Reveal.getSlides().slice(1);
-  slides.forEach((slide) => (slide.style.display = "block"));
-  return slides.flatMap((slide, index) => {
-    const page = slide.querySelector(".page"), edge = page.getBoundingClientRect();
-    return [...page.children].filter((item) =>
-      item.getBoundingClientRect().bottom > edge.bottom || !edge.height ||
-      item.scrollWidth > item.clientWidth + 1 || parseFloat(getComputedStyle(item).fontSize) < 18
-    ).map((item) => `slide ${index + 2}: ${item.textContent.slice(0, 60)}`);
-  });
-}"""
-
 
 def words(text):
     return " ".join(re.findall(r"\w+", text))
-
-
-@pytest.fixture(scope="module")
-def site(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a site")
-    command = [sys.executable, "-m", "tools.site", folder]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return folder
-
-
-@pytest.fixture
-def page(browser):
-    with watched_page(browser) as (page, errors, foreign):
-        yield page
-    assert not errors
-    assert not foreign
 
 
 def test_every_address_in_every_page_leads_somewhere_and_loads_nothing_foreign(site):
@@ -92,14 +58,6 @@ def test_the_front_page_leads_from_a_symptom_to_its_explanation(site, page):
     }""")
 
 
-def test_search_finds_a_lesson_and_a_public_name(site, page):
-    for word, expected in {"Welford": "04_fp16_stability", "swap_modules": "api/"}.items():
-        page.goto((site / "index.html").as_uri())
-        page.get_by_placeholder("Search").fill(word)
-        page.keyboard.press("Enter")
-        page.locator(f"ul.search a[href*='{expected}']").first.wait_for()
-
-
 def test_the_api_has_every_public_name(site):
     for module in api.MODULES:
         text = (site / "api" / f"{module.__name__}.html").read_text(encoding="utf-8")
@@ -123,29 +81,3 @@ def test_a_lesson_has_its_symptoms_maths_pictures_and_folded_solutions(site, pag
     assert not solutions.first.locator("pre").is_visible()
     solutions.first.locator("summary").press("Enter")
     assert solutions.first.locator("pre").is_visible()
-
-
-@pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
-def test_a_deck_loses_nothing_and_cuts_nothing_off(site, page, lesson):
-    page.goto((site / "slides" / f"{lesson.stem}.html").as_uri())
-    page.wait_for_selector(".reveal.ready")
-    assert page.evaluate(UNRENDERED) == []
-    assert page.evaluate(SLIDE_FAULTS) == []
-    written = "".join(item.html for step in slides.steps(lesson) for item in step.items)
-    for selector, mark in {".line": 'class="line"', "img": "<img", "li": "<li>"}.items():
-        assert page.locator(f".page {selector}").count() == written.count(mark)
-
-
-def test_the_speakers_window_has_the_rest_of_a_long_paragraph(site, page):
-    page.goto((site / "slides" / "04_fp16_stability.html").as_uri())
-    page.wait_for_selector(".reveal.ready")
-    notes = page.evaluate("""() => {
-      const index = Reveal.getSlides().findIndex(s => s.querySelector(".notes")?.textContent);
-      Reveal.slide(index);
-      return Reveal.getCurrentSlide().querySelector(".notes").textContent;
-    }""")
-    ending = " ".join(notes.split()[-5:])
-    assert ending not in " ".join(page.locator(".present .page").inner_text().split())
-    with page.expect_popup() as opened:
-        page.keyboard.press("s")
-    opened.value.locator(".speaker-controls-notes", has_text=ending).wait_for()

@@ -1,6 +1,5 @@
-"""What the site and the slides are made from. None of this needs Sphinx, npm or a browser."""
+"""What the site is made from. None of this needs Sphinx, npm or a browser."""
 
-import html
 import importlib.util
 import re
 
@@ -8,8 +7,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_markdown_cell, new_notebook
 
-from tools.lessons import LESSONS, ROOT, code_cells, read
-from tools.site import slides
+from tools.lessons import LESSONS, ROOT
 from tools.site.prose import PAGES, broken_links, code, offline, prose_of
 from tools.site.symptoms import symptoms
 from tutorial_ops.__main__ import main
@@ -74,28 +72,3 @@ def test_a_quotation_that_is_gone_or_ambiguous_is_refused(tmp_path, quote):
     (tmp_path / "index.toml").write_text(f'[Group]\n"It hangs" = ["03", "A loop", "{quote}"]')
     with pytest.raises(ValueError, match=f"'It hangs' quotes '{quote}'"):
         symptoms(tmp_path / "index.toml")
-
-
-@pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
-def test_the_slides_have_every_output_and_no_answer_beside_a_prediction(lesson):
-    talk, notebook = slides.steps(lesson), read(lesson)
-    items = [item for step in talk for item in step.items]
-    text = html.unescape(re.sub("<[^>]+>", "", "".join(item.html for item in items)))
-    outputs = [output for cell in code_cells(notebook)[1:] for output in cell.outputs]
-    for line in "\n".join(output.get("text", "") for output in outputs).splitlines():
-        assert line.strip() in text
-    pictures = sum("image/png" in output.get("data", {}) for output in outputs)
-    assert sum(item.kind == "output-picture" for item in items) == pictures
-
-    asked = [kinds for s in talk if "prediction" in (kinds := [item.kind for item in s.items])]
-    assert len(asked) == sum("**Predict" in cell.source for cell in notebook.cells)
-    for kinds in asked:
-        after = kinds[kinds.index("prediction") :]
-        assert not [kind for kind in after if kind == "code" or kind.startswith("output")]
-    assert all(item.held_back for s in talk if s.title.startswith("A solution") for item in s.items)
-
-
-@pytest.mark.parametrize("span", ["`a. B`", "$a. B$", "*a. B*", "[a. B](c.md)", "(a. B)"])
-def test_a_long_paragraph_is_cut_between_sentences(span):
-    first = f"{'Word ' * 30}{span} end."
-    assert slides.opening(f"{first} {'More ' * 20}end.") == first

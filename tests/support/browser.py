@@ -15,6 +15,8 @@ import pytest
 from tools.lessons import ROOT
 from tools.site.assets import chromium
 
+UNRENDERED = "() => [...document.querySelectorAll('.math:not(:has(.katex))')].map(e => e.innerText)"
+
 
 @contextlib.contextmanager
 def launched():

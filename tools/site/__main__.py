@@ -23,7 +23,8 @@ def build_pages(folder: Path) -> None:
         options = ["--fail-on-warning", "--quiet", "--conf-dir", str(Path(__file__).parent)]
         if build_main([*options, "--doctree-dir", f"{work}/trees", f"{work}/pages", str(folder)]):
             sys.exit("Sphinx's warnings count as errors, so the site is not complete.")
-    assets.copy("katex", folder / "_static")
+    for package in ("katex", "minisearch"):
+        assets.copy(package, folder / "_static")
 
 
 def main() -> None:
@@ -35,9 +36,9 @@ def main() -> None:
         sys.exit("\n  ".join(["These links lead nowhere:", *broken]))
     try:
         symptoms()
+        slides.write(arguments.folder / "slides")
     except ValueError as lost:
         sys.exit(str(lost))
-    slides.write(arguments.folder / "slides")
     if arguments.only_slides:
         print(f"The slides are in {arguments.folder / 'slides'}")
     else:

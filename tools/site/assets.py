@@ -1,4 +1,4 @@
-"""What pip cannot provide. `python -m tools.site.assets` fetches KaTeX and reveal.js from npm.
+"""What pip cannot provide. `python -m tools.site.assets` fetches three libraries from npm.
 
 With `chromium`, it says whether the browser for the tests is missing.
 """
@@ -17,6 +17,7 @@ CACHE = Path(__file__).resolve().parents[2] / ".envs" / "site-assets"
 # Each package's version, and the files of it that the pages load.
 PACKAGES = {
     "katex": ("0.19.1", ["dist/katex.min.*", "dist/fonts/*.woff2"]),
+    "minisearch": ("7.2.0", ["dist/umd/index.js"]),
     "reveal.js": ("6.0.2", ["dist/reveal.css", "dist/reveal.js", "dist/plugin/notes.js"]),
 }
 
@@ -36,7 +37,7 @@ def fetch(name: str) -> Path:
         if done.returncode:
             sys.exit(f"npm could not fetch {name}@{version}:\n{done.stderr}")
         with tarfile.open(next(Path(work).glob("*.tgz"))) as archive:
-            patterns = [f"package/{pattern}" for pattern in ("LICENSE", *wanted)]
+            patterns = [f"package/{pattern}" for pattern in ("LICENSE*", *wanted)]
             members = [m for m in archive if any(fnmatch.fnmatch(m.name, p) for p in patterns)]
             archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from 3.11.4 on
             archive.extractall(work, members)

@@ -2,7 +2,7 @@
 
 project = "tutorial_ops"
 language = "en"
-extensions = ["myst_parser", "sphinx.ext.mathjax", "sphinx_copybutton"]
+extensions = ["myst_parser", "sphinx.ext.mathjax", "sphinx_copybutton", "tools.site.search"]
 highlight_language = "text"
 smartquotes = False
 add_module_names = False
@@ -17,10 +17,11 @@ html_theme = "furo"
 html_title = "Custom PyTorch operators"
 html_static_path = ["static"]
 html_css_files = ["katex/dist/katex.min.css", "site.css"]
-html_js_files = ["katex/dist/katex.min.js"]
+html_js_files = ["katex/dist/katex.min.js", "pictures.js"]
 mathjax_path = "maths.js"  # in place of MathJax, which would come from another host
 html_copy_source = False
 html_show_copyright = False
-html_show_search_summary = False  # it would fetch each page, which a browser refuses from file://
+templates_path = ["templates"]
+html_additional_pages = {"search": "search.html"}
 pygments_style = "a11y-high-contrast-light"
 pygments_dark_style = "a11y-dark"

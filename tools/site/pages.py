@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 
 from tools.lessons import LESSONS, ROOT, read
 
-from . import api, wrong_answers
+from . import api, plans, wrong_answers
 from .cells import checked_exercise, is_set_up, stored, title
 from .prose import DOCS, PAGES, README, anchors, blocks, fenced, follow, links, offline, prose_of
 from .symptoms import Symptom, symptoms
@@ -120,6 +120,8 @@ def write(folder: Path) -> None:
     copied = list(LESSONS)
     for path in PAGES:
         text = _lesson(path, index) if path in LESSONS else prose_of(path)
+        if path == plans.PAGE:
+            text = plans.with_slides(text)
         for address in set(links(prose_of(path))):
             target, anchor = follow(path, address)
             if target.suffix in _PICTURES:

@@ -1,51 +1,129 @@
-"""A reveal.js deck for each lesson, made from its cells.
+"""A reveal.js deck for each lesson. Its author chose each slide, in the metadata of a cell.
 
-This groups the cells into steps of the talk. `deck/deck.js` then cuts each step into as many
-slides as it needs, in the browser, where the size of the text is known.
+docs/site.md has the format. A slide quotes its code and its output from the cell, so they cannot
+drift from the lesson.
 """
 
-import ast
+import functools
 import html
 import re
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import textwrap
+from dataclasses import dataclass
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import pygments
 from nbformat import NotebookNode
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from tools.lessons import LESSONS, read
-from tutorial_ops.course.exercise import Exercise
+from tools.lessons import LESSONS, read, tags
 
 from . import assets
-from .cells import checked_exercise, is_set_up, stored, title
-from .prose import Block, blocks, fenced, offline, parser
+from .cells import checked_exercise, stored, title
+from .prose import blocks, fenced, offline, parser
 
 _HERE = Path(__file__).parent
-_WORDS_SHOWN = 22  # a paragraph is cut at the first full stop after this many words
-_SHOWN_WHOLE = re.compile(r"Exercise|Stretch|Step \d|Checklist")
+_KEYS = ("title", "code", "language", "output", "picture", "text", "predict")
 
 
-@dataclass
-class Item:
-    kind: str  # a kind of block or of output, "code" or "prediction"
-    html: str
-    notes: str = ""
-    held_back: bool = False  # until the speaker's next key press
-
-
-@dataclass
-class Step:
+@dataclass(frozen=True)
+class Slide:
     title: str
-    items: list[Item] = field(default_factory=list)
+    code: str  # a fenced block, as is `output`
+    output: str
+    picture: str  # HTML
+    text: str
+    predict: str
+    exercise: str  # the name of the one that it sets or solves
+    notes: str
+    sections: tuple[str, ...]  # the lesson's headings above it
+
+
+def excerpt(text: str, marks: bool | list[str]) -> str:
+    """All of `text`, or for each pair of marks the lines from the one with the first mark to the
+    one with the second."""
+    if marks is True:
+        return text.strip("\n")
+    if not isinstance(marks, list) or not marks or len(marks) % 2:
+        raise ValueError(f"an excerpt is `true` or pairs of marks, not {marks!r}")
+    lines, kept, end = text.splitlines(), list[str](), 0
+
+    def find(mark: str, start: int) -> int:
+        for number in range(start, len(lines)):
+            if mark in lines[number]:
+                return number
+        raise ValueError(f"no line from line {start + 1} on has {mark!r}")
+
+    for first, last in zip(marks[::2], marks[1::2], strict=True):
+        start = find(first, end)
+        if kept and any(map(str.strip, lines[end:start])):
+            kept.append(lines[start].removesuffix(lines[start].lstrip()) + "...")
+        end = find(last, start) + 1
+        kept += lines[start:end]
+    return textwrap.dedent("\n".join(kept))
+
+
+def _printed(cell: NotebookNode) -> str:
+    shown = [o for o in cell.get("outputs", ()) if "image/png" not in o.get("data", {})]
+    texts = (o.get("text") or o.data.get("text/markdown") or o.data["text/plain"] for o in shown)
+    return "\n".join(text.rstrip("\n") for text in texts)
+
+
+def _slide(chosen: dict[str, Any], cells: list[NotebookNode], at: int, *sections: str) -> Slide:
+    if unknown := set(chosen) - set(_KEYS):
+        raise ValueError(f"{unknown.pop()!r} is none of {', '.join(_KEYS)}")
+    cell = cells[at]
+    solved = checked_exercise(cell)
+    exercise = checked_exercise(cells[at + 1]) if "exercise" in tags(cell) else solved
+    code = output = picture = ""
+    if "code" in chosen:
+        source = excerpt(solved.solution if solved else cell.source, chosen["code"])
+        code = fenced(source, chosen.get("language", "python"))
+    if "output" in chosen:
+        language = "text" if code else chosen.get("language", "text")
+        output = fenced(excerpt(_printed(cell), chosen["output"]), language)
+    if "picture" in chosen:
+        outputs = map(stored, cell.get("outputs", ()))
+        pictures = dict(enumerate((text for kind, text in outputs if kind == "picture"), 1))
+        if not (picture := pictures.get(chosen["picture"], "")):
+            raise ValueError(f"its cell has no picture {chosen['picture']}")
+    near = [cell] if cell.cell_type == "markdown" else cells[at - 1 : at + 2]
+    notes = [c.source for c in near if c.cell_type == "markdown"]
+    return Slide(
+        chosen["title"],
+        code,
+        output,
+        picture,
+        chosen.get("text", ""),
+        chosen.get("predict", ""),
+        exercise.name if exercise else "",
+        "\n\n".join([*notes, *(exercise.hints if exercise else ())]),
+        sections,
+    )
+
+
+@functools.cache
+def slides(lesson: Path) -> list[Slide]:
+    """The slides that follow the cover."""
+    cells, found, sections = read(lesson).cells, [], list[str]()
+    for at, cell in enumerate(cells):
+        for block in blocks(cell.source) if cell.cell_type == "markdown" else ():
+            if block.kind == "heading":
+                marks, heading = block.text.split(" ", 1)
+                sections[len(marks) - 1 :] = [heading]
+        for chosen in cell.metadata.get("slides", ()):
+            try:
+                found.append(_slide(chosen, cells, at, *sections))
+            except ValueError as error:
+                raise ValueError(f"{lesson.name}, slide {chosen['title']!r}: {error}.") from None
+    return found
 
 
 def _highlight(code: str, language: str, _attributes: str) -> str:
-    lexer = get_lexer_by_name(language or "text")
+    lexer = get_lexer_by_name(language or "text", stripnl=False)
     lines = pygments.highlight(code, lexer, HtmlFormatter(nowrap=True)).splitlines()
     return "<pre>" + "".join(f'<span class="line">{line}</span>' for line in lines) + "</pre>"
 
@@ -59,110 +137,35 @@ def _html(text: str) -> str:
     return re.sub(r'<a href="(?!https?:)[^"]*"', "<a", _MARKDOWN.render(offline(text)))
 
 
-def opening(paragraph: str) -> str:
-    """The first sentences of a long paragraph, never cut inside code, maths, a link or emphasis."""
-    spans = r"(?s)`.*?`|\$.*?\$|\[.*?\)|\*\*.*?\*\*|\*.*?\*|\".*?\"|\(.*?\)"
-    for match in re.finditer(rf"{spans}|(?P<stop>\.)(?=\s+[A-Z`$*\[])", paragraph):
-        shown, rest = paragraph[: match.end()], paragraph[match.end() :]
-        if match["stop"] and len(shown.split()) >= _WORDS_SHOWN and len(rest.split()) >= 10:
-            return shown
-    return paragraph
-
-
-def _prose(block: Block, whole: bool) -> Item:
-    if "**Predict" in block.text:
-        return Item("prediction", _html(block.text))
-    shown = block.text if whole or block.kind != "paragraph" else opening(block.text)
-    return Item(block.kind, _html(shown), notes=_html(block.text) if shown != block.text else "")
-
-
-def _code(source: str, held_back: bool = False) -> Item:
-    return Item("code", _html(fenced(source.strip(), "python")), held_back=held_back)
-
-
-def _outputs(cell: NotebookNode) -> Iterator[Item]:
-    for kind, text in map(stored, cell.outputs):
-        shown = _html(text) if kind in ("text", "markdown") else text
-        yield Item(f"output-{kind}", shown, held_back=not cell.source.startswith("show_source("))
-
-
-def _help(exercise: Exercise) -> list[Step]:
-    hints = [Item("paragraph", _html(hint), held_back=True) for hint in exercise.hints]
-    return [
-        Step(f"Hints for `{exercise.name}`", hints),
-        Step(f"A solution of `{exercise.name}`", [_code(exercise.solution, held_back=True)]),
-    ]
-
-
-def _only_imports(cell: NotebookNode) -> bool:
-    return all(
-        isinstance(node, ast.Import | ast.ImportFrom) for node in ast.parse(cell.source).body
+def _section(slide: Slide) -> str:
+    parts = {
+        "code": _html(slide.code),
+        "output": _html(slide.output),
+        "picture": slide.picture,
+        "text": _html(slide.text),
+        "predict": slide.predict and _html(f"**Predict:** {slide.predict}"),
+    }
+    body = "\n".join(f'<div class="{kind}">{part}</div>' for kind, part in parts.items() if part)
+    footer = slide.exercise and f"<footer>Exercise <code>{slide.exercise}</code></footer>"
+    return (
+        f'<section><div class="page"><h2>{_MARKDOWN.renderInline(slide.title)}</h2>\n{body}</div>'
+        f'{footer}<aside class="notes">{_html(slide.notes)}</aside></section>'
     )
 
 
-def steps(lesson: Path) -> list[Step]:
-    """The talk. A step ends with a prediction or with an output, so no answer comes early."""
-    heading, talk = title(lesson), [Step(title(lesson))]
-
-    def last_kind() -> str:
-        return talk[-1].items[-1].kind if talk[-1].items else ""
-
-    for cell in read(lesson).cells:
-        if cell.cell_type == "markdown":
-            parts = blocks(cell.source)
-            for block, following in zip(parts, [*parts[1:], None], strict=True):
-                if block.kind == "heading":
-                    heading = block.text.lstrip("# ")
-                    talk.append(Step(heading))
-                    continue
-                # A paragraph that leads into a formula, a table or a prediction is needed in full.
-                leads_in = following and following.kind not in ("paragraph", "heading")
-                sets_up = following and "**Predict" in following.text
-                whole = leads_in or sets_up or heading == title(lesson)
-                item = _prose(block, bool(whole or _SHOWN_WHOLE.match(heading)))
-                # What an output means is said beside it, once the room has looked.
-                if last_kind().startswith("output") and item.kind == "paragraph" and not whole:
-                    item.held_back = True
-                    talk[-1].items.append(item)
-                    talk.append(Step(heading))
-                    continue
-                if last_kind().startswith("output"):
-                    talk.append(Step(heading))
-                talk[-1].items.append(item)
-            if any(item.kind == "prediction" for item in talk[-1].items):
-                talk.append(Step(heading))  # the next cell's code may give the answer away
-        elif exercise := checked_exercise(cell):
-            talk[-1].items.append(_code(cell.source))
-            talk += [*_help(exercise), Step(heading)]
-        elif not is_set_up(cell) and not _only_imports(cell):
-            if last_kind().startswith("output"):
-                talk.append(Step(heading))
-            talk[-1].items += [_code(cell.source), *_outputs(cell)]
-    return [step for step in talk if step.items]
-
-
-def _section(step: Step) -> str:
-    items = "\n".join(
-        f'<div class="{item.kind}{" fragment" * item.held_back}" '
-        f'data-said="{html.escape(item.notes)}">{item.html}</div>'
-        for item in step.items
-    )
-    return f"<section><h2>{_MARKDOWN.renderInline(step.title)}</h2>\n{items}</section>"
-
-
-def write(folder: Path) -> None:
+def write(folder: Path, lessons: list[Path] = LESSONS) -> None:
     static = folder / "_static"
     shutil.copytree(_HERE / "deck", static, dirs_exist_ok=True, ignore=lambda *_: ["deck.html"])
     shutil.copy(_HERE / "static" / "maths.js", static)
     colours = HtmlFormatter(style="a11y-high-contrast-light").get_token_style_defs("pre")
     (static / "code.css").write_text("\n".join(colours), encoding="utf-8")
-    for package in assets.PACKAGES:
+    for package in ("katex", "reveal.js"):
         assets.copy(package, static)
     template = Template((_HERE / "deck" / "deck.html").read_text(encoding="utf-8"))
-    for lesson in LESSONS:
+    for lesson in lessons:
         deck = template.substitute(
             name=html.escape(title(lesson).replace("`", "")),
             heading=_MARKDOWN.renderInline(title(lesson)),
-            steps="\n".join(map(_section, steps(lesson))),
+            slides="\n".join(map(_section, slides(lesson))),
         )
         (folder / f"{lesson.stem}.html").write_text(deck, encoding="utf-8")

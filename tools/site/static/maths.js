@@ -9,3 +9,16 @@ document.addEventListener("DOMContentLoaded", () => {
     }
   }
 });
+
+// A matrix or a long fraction cannot break. If it is wider than the page, make it smaller.
+function fitFormulas() {
+  for (const formula of document.querySelectorAll("article .math")) {
+    formula.style.fontSize = "";
+    const pieces = [...formula.querySelectorAll(".katex-html > *")];
+    const widest = Math.max(...pieces.map((piece) => piece.getBoundingClientRect().width));
+    const room = formula.closest("div, p, li").clientWidth - 4;
+    if (room > 0 && widest > room) formula.style.fontSize = `${Math.floor((100 * room) / widest)}%`;
+  }
+}
+addEventListener("load", () => document.fonts.ready.then(fitFormulas));
+addEventListener("resize", fitFormulas);
