@@ -24,7 +24,7 @@ TERMS = {
     "coalescing": ("08", "Coalescing"),
     "online softmax": ("09", "Online softmax"),
     "register_fake": ("10", "fake kernel"),
-    "autotune": ("11", "sizes"),
+    "autotune": ("11", "Autotuning"),
     "occupancy": ("13", "occupancy"),
     "bank conflict": ("14", "Bank conflicts"),
     "tensor cores": ("14", "^Tensor cores"),

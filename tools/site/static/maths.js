@@ -2,8 +2,11 @@
 document.addEventListener("DOMContentLoaded", () => {
   for (const element of document.querySelectorAll(".math")) {
     const tex = element.textContent.trim().replace(/^\\[([]([^]*)\\[)\]]$/, "$1");
+    const displayMode = element.tagName === "DIV";
+    // Equations that stand side by side are set one by one, so that a line breaks between them.
+    const equations = displayMode && !tex.includes("\\begin") ? tex.split("\\qquad") : [tex];
     try {
-      katex.render(tex, element, { displayMode: element.tagName === "DIV" });
+      element.innerHTML = equations.map((one) => katex.renderToString(one, { displayMode })).join("");
     } catch (error) {
       console.error(error.message);
     }

@@ -28,11 +28,12 @@ const index = new MiniSearch({
 index.addAll(SECTIONS.map((section, id) => ({ ...section, id })));
 
 // A lesson's explanation comes before its exercises and its checklist, and before the manual.
-function weight(id) {
-  const { address, heading } = SECTIONS[id];
+// Words that stand together in the query count for more where they stand together.
+function weight({ address, heading, symptoms, prose }, words) {
   if (address.startsWith("docs/wrong-answers")) return 0.2;
   const explains = address.startsWith("notebooks/") && !/^(Exercise|Stretch|Checklist)/.test(heading);
-  return explains ? 1 : 0.5;
+  const text = `${heading} ${symptoms.replaceAll("-", " ")} ${prose}`.toLowerCase();
+  return (explains ? 1 : 0.5) * (words.includes(" ") && text.includes(words) ? 3 : 1);
 }
 
 function search(query) {
@@ -41,7 +42,7 @@ function search(query) {
   const words = query.toLowerCase().replace(pattern, (phrase) => SYNONYMS[phrase]);
   const options = {
     boost: { heading: 3, symptoms: 1.5, stressed: 1.5, page: 0.7, code: 0.3 },
-    boostDocument: weight,
+    boostDocument: (id) => weight(SECTIONS[id], words),
     processTerm: (word) => (FILLER.has(word) ? null : stem(word)),
   };
   const exact = index.search(words, { ...options, combineWith: "AND" });
