@@ -106,8 +106,8 @@ test: lint
 FAST_TESTS := $(addprefix tests/operators/test_,contract.py autograd.py backends.py errors.py modules.py) \
   tests/course/test_check.py tests/course/test_trial.py tests/emulator/test_translation.py \
   $(addprefix tests/test_,package.py readme.py instructors.py matrix.py workflows.py) \
-  tests/lessons/test_form.py tests/site/test_sources.py \
-  notebooks/00_start_here.ipynb notebooks/01_composing_ops.ipynb
+  tests/lessons/test_form.py tests/site/test_sources.py tests/site/test_slides.py \
+  notebooks/00_start_here.ipynb notebooks/02_autograd_functions.ipynb
 
 test-fast: lint
 	$(PYTEST) -k 'not (-cpp or -cuda or spawn)' $(FAST_TESTS)

@@ -89,7 +89,8 @@ def test_with_no_gpu_every_lesson_runs_and_nothing_is_made(doctor, tmp_path):
 def test_without_a_compiler(doctor, monkeypatch, name):
     monkeypatch.setenv("CXX", name)
     report = doctor()
-    assert (report.status, report.marked) == (1, COMPILING)
+    assert (report.status, report.marked) == (1, ["01", *COMPILING])
+    assert report.lessons["01"] == "on the CPU; only in part: see compiler"
     assert report.lessons["05"] == "cannot run: see compiler"
     assert "`sudo apt install g++`" in report.printed  # on one line, to be copied
 
@@ -101,7 +102,7 @@ def test_with_a_compiler_that_is_too_old(doctor, monkeypatch, tmp_path):
     old.chmod(0o755)
     monkeypatch.setenv("CXX", str(old))
     report = doctor()
-    assert report.marked == COMPILING
+    assert report.marked == ["01", *COMPILING]
     assert re.match(r"g\+\+ 4\.8.*\(unknown -std=c.*apt install", report.facts["compiler"])
 
 
@@ -111,7 +112,7 @@ def test_without_pythons_headers(doctor, monkeypatch, tmp_path):
         sysconfig, "get_path", lambda name, **_: str(tmp_path) if name == "include" else real(name)
     )
     report = doctor()
-    assert report.marked == ["05", "06", "07"]
+    assert report.marked == ["01", "05", "06", "07"]
     assert f"apt install python3.{sys.version_info.minor}-dev" in report.facts["Python.h"]
 
 
@@ -203,7 +204,7 @@ def test_a_path_that_stops_torch_compile_is_named_here_and_by_setup(
     (scratch := tmp_path / "my scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     report = doctor()
-    assert report.marked == ["07"]
+    assert report.marked == ["01", "07"]
     assert "Set TMPDIR" in report.facts["torch.compile"]
     session.setup()
     assert re.search(r"~ torch.compile cannot .*my scratch", capsys.readouterr().out)

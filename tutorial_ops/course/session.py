@@ -53,7 +53,7 @@ def inductor_obstacle() -> str | None:
     for path, remedy in remedies.items():
         if re.search(r"""[\s'"]""", path):
             return (
-                "torch.compile cannot build C++ for CPU tensors, as lesson 07 asks it to, because "
+                "torch.compile cannot build C++ for CPU tensors, as lessons 01 and 07 ask, because "
                 f"of the space or quotation mark in {path}. {remedy} whose path has neither."
             )
     return None

@@ -42,6 +42,7 @@ def assess(lesson: Path, machine: Machine) -> Readiness:
         "Triton": all_triton,
     }
     wants = {
+        "compiler": uses_inductor,
         "Python.h": uses_inductor,
         "torch.compile": uses_inductor,
         "scratch": bool(re.search(r"(run_in_child|torchrun|torch\.compile|triton_ptx)\(", code)),

@@ -62,7 +62,7 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "learned-gate"
 HINTS = (
-    "There are two faults. Try `list(LearnedGate().parameters())`, and then look for `beta` in "
+    "There are two bugs. Try `list(LearnedGate().parameters())`, and then look for `beta` in "
     "the graph that `plots.graph` draws for an output.",
     "A Module notices only tensors that are wrapped in `nn.Parameter`.",
     "`item()` turns a tensor into a Python number, and autograd cannot follow a number. "

@@ -50,9 +50,9 @@ def verify(answer: Any, trial: Trial) -> None:
 NAME = "numpy-operands"
 HINTS = (
     "NumPy meets a tensor in two places. Call `ported_gelu(x)` yourself to find the first.",
-    "Do not reach for `detach()`, whatever the error suggests. Bring the constants to torch, "
+    "Do not use `detach()`, whatever the error suggests. Bring the constants to torch, "
     "not the tensor to NumPy.",
-    "`torch.as_tensor(COEFFICIENTS, dtype=x.dtype, device=x.device)` mends one place, and "
+    "`torch.as_tensor(COEFFICIENTS, dtype=x.dtype, device=x.device)` fixes one place, and "
     "`torch.tanh` the other.",
 )
-PRAISE = "The graph is whole, and the result keeps its input's dtype and device."
+PRAISE = "The gradient is right, and the result keeps its input's dtype and device."
