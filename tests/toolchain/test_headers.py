@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tutorial_ops import BuildError, KernelError, load_kernels
+from tutorial_ops.toolchain import flags
 
 REVERSE = """\
 #pragma once
@@ -79,6 +80,53 @@ def test_a_template_and_a_variable_in_a_header_that_a_macro_names(tmp_path, monk
     for step in (1, 2):
         kernels[f"count<{step}>"][1, 1](out)
     assert out.item() == 30
+
+
+def test_the_compiler_chooses_which_headers_count(tmp_path):
+    store = "__global__ void store(int* x) { __shared__ int s; s = %d; *x = s; }"
+    choice = """
+        #if 0
+        #include "two.cuh"
+        #include "draft.cuh"
+        #endif
+        #if __has_include("gone.cuh") || !__has_include("one.cuh")
+        #define CHOSEN "one.cuh"
+        #else
+        #define CHOSEN "two.cuh"
+        #endif
+        #include CHOSEN
+        void launch(int* x) { store < < < 1, 1 >>> (x); }
+    """
+    files = {"one.cuh": store % 1, "two.cuh": store % 2, "draft.cuh": "it's not { finished ("}
+    write(tmp_path, {"choice.cuh": choice, **files})
+    load_kernels(f'#include "{tmp_path}/choice.cuh"').store[1, 1](x := torch.zeros(1).int())
+    assert x.item() == 2
+
+
+def test_cudas_own_headers_on_the_path_do_not_replace_the_emulators(tmp_path):
+    write(tmp_path, dict.fromkeys(["driver_types.h", "cuda_runtime.h"], "#error the toolkit's"))
+    source = "#include <cuda_runtime.h>\n__global__ void k(int* x) { *x = __CUDA_ARCH__; }"
+    options = {"extra_include_paths": [tmp_path], "extra_cuda_cflags": ["-arch=sm_86"]}
+    load_kernels(source, **options).k[1, 1](x := torch.zeros(1).int())
+    assert x.item() == 860
+
+
+def test_nvccs_flags_in_their_many_spellings():
+    given = [
+        "--define-macro A=1 -D=B -DC,D -Xcompiler -fPIC,-DE --compiler-options='-Wall -UF'",
+        "-Xptxas -O0 --std c++20 -std=c++14 --include-path=/nowhere --use_fast_math",
+    ]
+    expected = ["-DA=1", "-DB", "-DC", "-DD", "-DE", "-UF", "-I/nowhere", "-std=c++20"]
+    assert flags.for_emulator(flags.split("flags", given)) == expected
+    assert flags.overriding(["-O3", "-std=c++17"], ["--std", "c++20"]) == ["-O3", "--std", "c++20"]
+
+
+@pytest.mark.slow
+def test_nvcc_gets_the_headers_and_the_flags(folder):
+    source = '#include "cuda/reverse.cuh"\n'
+    flags = ["-DOFFSET=1", "-O2", "-arch=sm_75"]
+    kernels = load_kernels(source, extra_include_paths=[folder], extra_cuda_cflags=flags)
+    assert kernels.reverse[1, 4].occupancy("A100")["A100"].shared_bytes == 16
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,14 @@ import inspect
 import re
 
 import pytest
+import torch
 from torch.utils import cpp_extension
 
+from tests.support import cuda_builds
 from tests.toolchain.test_headers import write
-from tutorial_ops import BuildError, load
+from tutorial_ops import BuildError, KernelError, load
+from tutorial_ops.course import run_in_child
+from tutorial_ops.toolchain import inline, precompiled
 
 # Without torch's headers, which would take most of the time.
 PROJECT = {
@@ -95,3 +99,77 @@ def test_misuse_is_explained(tmp_path):
         load("mine", tmp_path / "other.cpp")
     with pytest.raises(ValueError, match="extra_cflags must be written as for a shell"):
         load("mine", tmp_path / "other.cpp", extra_cflags=['-DNAME="open'])
+
+
+STABLE = """\
+#include <Python.h>
+#include <torch/csrc/stable/library.h>
+
+PyMODINIT_FUNC PyInit__C() {
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C", nullptr, -1, nullptr};
+  return PyModule_Create(&definition);
+}
+
+int64_t f() { return %d; }
+STABLE_TORCH_LIBRARY(from_files, m) { m.def("f() -> int"); }
+STABLE_TORCH_LIBRARY_IMPL(from_files, CompositeExplicitAutograd, m) { m.impl("f", TORCH_BOX(&f)); }
+"""
+
+
+@pytest.mark.slow
+def test_a_handwritten_module_on_the_stable_abi_reloads(tmp_path):
+    for value in (1, 2):
+        write(tmp_path, {"ops.cpp": STABLE % value})
+        flags = ["-O0", "-DPy_LIMITED_API=0x03090000"]
+        assert load("_C", tmp_path / "ops.cpp", flags).__name__ == "_C"
+        assert torch.ops.from_files.f() == value
+
+
+COUNT = {
+    "count.cu": """\
+#include "count.cuh"
+void count(at::Tensor x, int threads) { count_kernel<<<1, threads>>>(x.data_ptr<float>()); }
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("count", count); }
+""",
+    "count.cuh": """\
+#pragma once
+#include <ATen/core/Tensor.h>
+#include <torch/csrc/Exceptions.h>
+__global__ void count_kernel(float* x) { x[threadIdx.x] = threadIdx.x; }
+""",
+}
+
+
+@pytest.mark.slow
+def test_a_sanitized_module_with_precompiled_headers_here_and_in_a_child(
+    tmp_path, empty_cache, monkeypatch, capsys
+):
+    monkeypatch.setenv("TUTORIAL_OPS_FORK", "0")
+    monkeypatch.setattr(precompiled.Header, "was_wanted_before", lambda self: True)
+    monkeypatch.setattr(precompiled, "_has_room", lambda root: True)
+    source = write(tmp_path, COUNT) / "count.cu"
+    module = load("counting", source, extra_cuda_cflags=["-O0"], sanitize=True, verbose=True)
+    assert " -include unit0.h " in capsys.readouterr().out
+
+    # What the emulator refuses is still refused, and the loaded build outlives the edit.
+    array = "__global__ void k(int* x) { int a[*x]; a[0] = 1; *x = a[0]; }"
+    write(tmp_path, {"count.cuh": COUNT["count.cuh"] + array})
+    with pytest.raises(BuildError, match=r"count.cuh, line 5: .*variable.length"):
+        load("counting", source, extra_cuda_cflags=["-O0"], sanitize=True)
+    with pytest.raises(KernelError, match=r"x\[3\].*\ncount.cuh, line 4:"):
+        module.count(torch.zeros(3), 4)
+
+    def call():
+        module.count(x := torch.zeros(3), 3)
+        return x.tolist()
+
+    assert run_in_child(call).value == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_files_go_to_nvcc_where_there_is_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(inline, "load_extension", lambda request, *rest: request)
+    request = load_project(write(tmp_path / "my projèct", PROJECT))
+    then = "print(b'.nv_fatbin' in open(module, 'rb').read())"
+    printed = cuda_builds.build_and_load_with_cuda_torch(vars(request), then)
+    assert printed.endswith("True\n") and "emulator" not in printed

@@ -23,7 +23,7 @@ from tutorial_ops.emulator.scanner import (
     without_directives,
 )
 
-_LAUNCH_OPEN = re.compile(r"(?P<operator>\boperator\s*)?<<\s*<")
+_LAUNCH_OPEN = re.compile(r"(?P<operator>\boperator\s*)?<\s*<\s*<")
 _LAUNCH_CLOSE = re.compile(r">\s*>\s*>(?=\s*\()")
 _NAME = re.compile(r"[\w:]+ ?(?:<.*>)?")  # which can be evaluated twice
 _KEYWORDS = {"else", "do", "return"}

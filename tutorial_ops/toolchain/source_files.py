@@ -22,6 +22,7 @@ _INCLUDE = re.compile(
     r"(?m)(?:^[ \t]*#[ \t]*include\b|\b__has_include[ \t]*\()[ \t]*"
     r'(?P<name>"[^"\n]*"|<[^>\n]*>|\w+)'
 )
+_DEFINE = re.compile(r'(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(?P<name>".*"|<.*>)')
 # Libraries that the emulator refuses by name, and that are too large to read at every load.
 _VENDOR = re.compile(r"(?:cutlass|cute|cub|thrust|cuda/std)/|cudnn_frontend")
 _NOT_THE_USERS = (
@@ -55,7 +56,8 @@ class SourceFiles:
         folders = [f for o in ("-I", "-isystem") for f in flags.values(preprocessor_flags, o)]
         self._folders = [folder for folder in folders if not flags.is_toolkit(folder)]
         definitions = (d.partition("=") for d in flags.values(preprocessor_flags, "-D"))
-        self._macros = {name: {value} for name, _, value in definitions}
+        self._from_flags = {name: value for name, _, value in definitions}
+        self._macros: dict[str, set[str]] = {}  # those that may name a header
         self._headers: dict[str, str] = {}  # the label of each, by its real path
         forced = "".join(f'#include "{f}"\n' for f in flags.values(preprocessor_flags, "-include"))
         roots = {"-include": forced, **roots} if forced else roots
@@ -88,11 +90,11 @@ class SourceFiles:
         headers = self._headers.values()
         copies = {label: f"{unit}-{n}.h" for n, label in enumerate(headers) if has_changed_a_header}
 
+        names = {_placeholder(label): f'"{copies.get(label, label)}"' for label in headers}
+
         def finished(owner: int | str, label: str) -> str:
             text = "\n".join(files[owner][:-1])
-            for header in headers:
-                text = text.replace(_placeholder(header), f'"{copies.get(header, header)}"')
-            return labelled(label, text)
+            return labelled(label, re.sub(r'"header-\w+"', lambda m: names.get(m[0], m[0]), text))
 
         text = "".join(f"{line}\n" for line in lines[:added])
         text += "".join(finished(index, label) for index, label in enumerate(self._roots))
@@ -102,10 +104,14 @@ class SourceFiles:
 
     def _splice(self, owner: int | str, label: str, text: str) -> None:
         code = code_only(text)
-        for macro in re.finditer(r'(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(".*"|<.*>)', code):
-            self._macros.setdefault(macro[1], set()).add(text[slice(*macro.span(2))])
+        uses = [*_INCLUDE.finditer(code)]
+        included = {use["name"] for use in uses}
+        for macro in _DEFINE.finditer(code):
+            self._macros.setdefault(macro[1], set()).add(text[slice(*macro.span("name"))])
+            if macro[1] in included:  # the compiler can then choose between its definitions
+                uses.append(macro)
         includes: dict[int, list[re.Match[str]]] = {}
-        for use in _INCLUDE.finditer(code):
+        for use in uses:
             includes.setdefault(code.count("\n", 0, use.start()), []).append(use)
         start = 0
         # The empty line at the end keeps a last backslash from joining two files.
@@ -128,7 +134,9 @@ class SourceFiles:
 
     def _find(self, name: str, includer: str) -> str | None:
         """Look for a header where the compiler would, and return it if it is the user's."""
-        if len(meanings := self._macros.get(name, ())) == 1:
+        if name in self._from_flags:
+            name = self._from_flags[name]
+        elif len(meanings := self._macros.get(name, ())) == 1:
             (name,) = meanings
         if name[:1] not in ('"', "<") or _VENDOR.match(name[1:]):
             return None
