@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.emulator.test_hazards import fault, ints
+from tutorial_ops import load_inline
 
 MARKER = 0x7FF57FA5
 
@@ -292,3 +293,43 @@ def test_stores_that_wrap_onto_other_rows_are_not_called_a_race(load, kernels):
         assert torch.equal(y, torch.arange(1, 6)[:, None].expand(5, 32))
     said = fault("index-overflow", kernels["number_rows<unsigned>"][2, 80], y, 2**30, 32)
     assert f"means y[{2**32}]" in said
+
+
+EXTENSION = """
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+__global__ void add_rows(const int8_t* x, unsigned pitch, int* total) {
+  atomicAdd(total, x[blockIdx.x * pitch]);
+}
+
+int64_t total_of(const at::Tensor& x, bool from_torch, bool zeroed) {
+  const at::Tensor held = at::empty({1}, at::kInt);
+  int *total = held.data_ptr<int>(), result = 0;
+  if (!from_torch) cudaMalloc(&total, sizeof(int));
+  if (zeroed) cudaMemset(total, 0, sizeof(int));
+  add_rows<<<x.size(0), 1>>>(x.data_ptr<int8_t>(), x.stride(0), total);
+  cudaMemcpy(&result, total, sizeof(int), cudaMemcpyDeviceToHost);
+  if (!from_torch) cudaFree(total);
+  return result;
+}
+"""
+
+
+@pytest.mark.slow
+def test_in_the_launches_of_an_extension(emulated):
+    declaration = """#include <ATen/core/Tensor.h>
+        #include <torch/csrc/Exceptions.h>
+        int64_t total_of(const at::Tensor& x, bool from_torch, bool zeroed);"""
+    total_of = load_inline(
+        "causes",
+        declaration,
+        EXTENSION,
+        functions=["total_of"],
+        no_implicit_headers=True,
+        sanitize=True,
+    ).total_of
+    for from_torch in (True, False):
+        assert total_of(spread(3, 64), from_torch, True) == 6
+        fault("uninitialised", total_of, spread(3, 64), from_torch, False)
+    fault("index-overflow", total_of, spread(5, 2**30), True, True)
