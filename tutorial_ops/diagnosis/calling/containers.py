@@ -89,6 +89,8 @@ def reachable(value: Any, name: str, *, through_code: bool, deepest: int = 24) -
             continue
         if depth > deepest or (callable(value) and not through_code):
             continue
+        if str(type(value).__module__).startswith("tutorial_ops.diagnosis.kernels"):
+            continue  # it stands in for an extension's function, and leads to the diagnosis itself
         seen[id(value)] = value
         yield name, value
         parts = list(itertools.islice(_data_parts(value, name), _MOST_ITEMS))
