@@ -56,6 +56,8 @@ def _choose_base(runner: Runner, shrink: bool) -> None:
     # Copying and comparing cost time too. The rate is coarse so that it comes out the same twice.
     seconds = runner.time(runner.base) + 2e-8 * runner.base.elements
     runner.seconds_per_call = 4 ** round(math.log(seconds, 4)) if seconds > 0.008 else 0.0
+    if "Triton" in runner.launches.checked:  # the interpreter is slow however small the example is
+        runner.seconds_per_call /= 4
 
 
 def learn_habits(runner: Runner) -> None:
