@@ -59,6 +59,7 @@ def test_halves_may_be_volatile_and_convert_to_bfloat16(kernels):
     assert (h.tolist(), b.tolist()) == ([1.5, -3, -6, 0, 5, 6], [-3, 1.5])
 
 
+@pytest.mark.slow
 def test_flags_open_what_nvcc_keeps_behind_them(emulated):
     source = """
     __global__ void k(int* x) {

@@ -3,6 +3,8 @@ import math
 import pytest
 import torch
 
+from tutorial_ops import BuildError, load_inline
+
 TYPES = {torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 each_type = pytest.mark.parametrize("dtype", TYPES, ids=TYPES.values())
 
@@ -108,3 +110,16 @@ def test_pairs_compare_half_by_half(load):
     expected = torch.tensor([[1, 0], [0, 1], [0, 1], [2, torch.nan], [1, 2], [3, 3]]).half()
     torch.testing.assert_close(pairs, expected, equal_nan=True)
     assert flags.tolist() == [0xFFFF, 0, 1, 1, 0]
+
+
+@pytest.mark.slow
+def test_a_cast_that_pytorchs_flags_remove_gets_the_way_out(emulated):
+    source = """#include <cuda_bf16.h>
+    __global__ void k(const nv_bfloat16* x, nv_bfloat16* y) {
+      const float v = (float)*x;
+      *y = nv_bfloat16(v);
+    }"""
+    with pytest.raises(BuildError, match="-U__CUDA_NO_BFLOAT16_CONVERSIONS__") as caught:
+        load_inline("casts", "", source, no_implicit_headers=True, is_python_module=False)
+    assert str(caught.value).count("error:") == 2
+    assert "cannot be assigned to" not in str(caught.value)

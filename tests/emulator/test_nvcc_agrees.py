@@ -27,6 +27,7 @@ each_mistake = pytest.mark.parametrize(
         ("", "__shared__ float s = 0;"),
         ("", "__shfl_sync(~0u, make_float2(0, 0), 0);"),
         ("", 'printf("no header");'),
+        ("", "uint32_t without_header = n;"),
         ("__global__ void other() {}\n", "} void host() { other();"),
         (NO_HALF, "*l = float(h[0]);"),
         (NO_HALF, "h[0] = 1.0f;"),
@@ -67,7 +68,6 @@ WRONG_WMMA = FRAGMENTS + "".join(
 
 # What a T4 or CUDA itself lacks, each on a line of one source.
 LACKING = [
-    "__global__ void a(float* y) { uint32_t v = 1; *y = v; }",
     "__global__ void b(const bool* x, float* y) { *y = __ldg(x); }",
     "__global__ void c(const float3* x, float* y) { *y = __ldg(x).x; }",
     "__global__ void d(unsigned short* x) { atomicCAS_block(x, x[1], x[2]); }",

@@ -82,6 +82,7 @@ def test_what_is_included_or_defined_and_never_used_blocks_nothing():
     #include <cublasLt.h>
     #include <cub/cub.cuh>
     #include <cuda/barrier>
+    #include <cuda_profiler_api.h>
     #include <curand_kernel.h>
     #include <nvtx3/nvToolsExt.h>
     #include <thrust/sort.h>
@@ -102,8 +103,10 @@ def test_each_feature_gets_one_line_however_often_it_is_used():
                                ::)
     __global__ void k(float* x) { NOP(); NOP(); }
     __global__ void other(float* x) { NOP(); *x = __cvta_generic_to_shared(x); }
-    void host(cublasHandle_t h, float* x) { cublasSscal(h, 1, x, x, 1); }
-    void again(cublasHandle_t h, float* x) { cublasSdot(h, 1, x, 1, x, 1, x); }
+    void check(cublasStatus_t status) { if (status) exit(1); }
+    #define CHECK(call) { check((call)); }
+    void host(cublasHandle_t h, float* x) { CHECK(cublasSscal(h, 1, x, x, 1)); }
+    void again(cublasHandle_t h, float* x) { CHECK(cublasSdot(h, 1, x, 1, x, 1, x)); }
     """
     with pytest.raises(BuildError) as caught:
         load_kernels(source)
@@ -111,3 +114,4 @@ def test_each_feature_gets_one_line_however_often_it_is_used():
         "the CPU emulator does not support cuBLAS",
         "the CPU emulator does not support inline PTX",
     ]
+    assert "{ CHECK(cublasS" in str(caught.value)

@@ -108,7 +108,7 @@ def advise(error: str, source: str, line: int) -> str | None:
         return unpaired
     if undeclared := _UNDECLARED.search(error):
         return _undeclared(undeclared[undeclared.lastindex or 0], lines[:line])
-    if re.search(_READ_ONLY, error):
+    if re.search(_READ_ONLY, error) and "invalid cast" not in error:
         return _read_only(lines[:line])
     if re.search(_SEMICOLON, error):
         for number in (previous, line):

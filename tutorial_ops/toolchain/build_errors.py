@@ -27,6 +27,11 @@ _REFUSAL = "the CPU emulator does not support"
 _HINTS = {
     r"Python\.h": "Install Python's headers: `sudo apt install python3-dev` on Debian or Ubuntu.",
     r"Killed signal": "The compiler was killed, most likely for want of memory.",
+    r"invalid cast from type .*(__half|__nv_bfloat16)'|call to '(__half|__nv_bfloat16)::": (
+        "PyTorch builds extensions without the casts of __half and __nv_bfloat16. Call "
+        "__half2float and its relatives, or pass extra_cuda_cflags="
+        "['-U__CUDA_NO_HALF_CONVERSIONS__', '-U__CUDA_NO_BFLOAT16_CONVERSIONS__']."
+    ),
     _REFUSAL: "docs/emulator.md lists what the emulator runs.",
 }
 
@@ -79,6 +84,8 @@ def compile_error(what: str, log: str, sources: Sources) -> BuildError:
     refusals: dict[str, _Error] = {}  # the first of each feature
     for error in errors:
         if _REFUSAL in error.text:
+            if "cuBLAS" in error.text:  # g++ starts inside the macro that checks the call's status
+                error.places.reverse()
             refusals.setdefault(error.text.rsplit(" (", 1)[0], error)
     errors = [*refusals.values()] or errors
     first_at: dict[tuple[str, int], _Error] = {}  # later errors on a line follow from its first
@@ -148,6 +155,8 @@ def _errors(log: str) -> Iterator[_Error]:
                     r"^suggested.*: \S|no known conversion|you forget", text
                 ):
                     current.notes.append(text)
+            elif current and re.search(r"no type named 'type' in 'struct std::enable_if", text):
+                context, includes = [], []  # g++ is saying why one candidate did not fit
             else:
                 if current:
                     yield current

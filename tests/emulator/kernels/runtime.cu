@@ -1,7 +1,5 @@
 // Host code that uses the runtime API. Each function writes what it saw to `out`.
 // clang-format off
-#include <cuda_profiler_api.h>
-
 #include <array>
 #include <cassert>
 #include <vector>
@@ -25,7 +23,6 @@ EXPORT void whole_program(int* out) {
   int *pinned, *device, *managed;
   cudaStream_t stream;
   cudaEvent_t start, stop;
-  cudaProfilerStart();
   cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
   cudaEventCreate(&start), cudaEventCreate(&stop);
   cudaMallocHost(&pinned, 8), cudaMalloc(&device, 8), cudaMallocManaged(&managed, 4);
