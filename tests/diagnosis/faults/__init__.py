@@ -1,6 +1,7 @@
 """Broken operators, each modelled on a public bug report, with its repair and a plain reference.
 
 `reports/` has one to a file. `more/` has several of each kind, written without sight of the probes.
+`fresh/` is apart from `all_cases`, since importing its files compiles kernels or needs Triton.
 """
 
 import importlib

@@ -134,6 +134,15 @@ def at_size(example: Example, sizes: Sizes) -> Example:
     return resized(example, sizes).but(f"{extent.name(example)} at size {size:,}")
 
 
+def at_other_ranks(example: Example) -> Iterator[Example]:
+    """The first tensor, and any of its shape, with a leading dimension fewer and one more."""
+    for _, first in example.tensor_arguments()[:1]:
+        alike = {i: t for i, t in example.tensor_arguments() if t.shape == first.shape}
+        if first.dim() > 1 and len(first):
+            yield example.but("one dimension fewer", {i: t[0].clone() for i, t in alike.items()})
+        yield example.but("one dimension more", {i: torch.stack([t, t]) for i, t in alike.items()})
+
+
 def elements_at(example: Example, sizes: Sizes) -> int:
     """`resized(example, sizes).elements`, without making it."""
     new = {axis: size for extent, size in sizes.items() for axis in extent.axes}

@@ -76,6 +76,12 @@ def free_tensors(example: Example) -> list[int]:
     return [i for i in real if example.values[i].numel() and not _is_structured(example.values[i])]
 
 
+def _free_complex_tensors(example: Example) -> list[int]:
+    """The magnitudes of a Hermitian matrix are symmetric, and those of a unit vector are one."""
+    loose = ((i, example.values[i]) for i in example.varied if i not in example.pinned)
+    return [i for i, t in loose if t.is_complex() and t.numel() and not _is_structured(t.abs())]
+
+
 def measurements(example: Example) -> tuple[int, ...]:
     """The arguments that hold data, where no `requires_grad` marks them.
 
@@ -137,7 +143,7 @@ def _blanked(example: Example, position: int) -> Iterator[Example]:
 def degenerate(example: Example) -> Iterator[Example]:
     """Examples with exact zeros, with a constant tensor, and with two tensors alike."""
     free = free_tensors(example)[:8]
-    for i in free:
+    for i in [*free, *_free_complex_tensors(example)[:4]]:
         given, name = example.values[i], example.names[i]
         if given.numel() > 1:
             yield example.but(f"the first element of `{name}` zero", {i: _with_a_zero(given)})

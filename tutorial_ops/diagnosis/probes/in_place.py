@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from ..calling.calls import Key
 from ..calling.runner import Runner
+from ..examples import Example
+from ..examples.shapes import at_other_ranks
 from ..report import Finding
 from ..tensors import is_dense
 
@@ -41,8 +43,10 @@ class _HiddenViews(TorchFunctionMode):
         return result
 
 
-def _is_forbidden(runner: Runner, position: int, by_reference: bool = False) -> bool:
-    outputs = runner.call(runner.base, runner.reference if by_reference else None).outputs
+def _is_forbidden(
+    runner: Runner, example: Example, position: int, by_reference: bool = False
+) -> bool:
+    outputs = runner.call(example, runner.reference if by_reference else None).outputs
     if position >= len(outputs):
         return False
     made_by_function = isinstance(outputs[position].grad_fn, BackwardCFunction)
@@ -67,27 +71,44 @@ def _goes_unnoticed(runner: Runner, position: int) -> bool:
     return bool(runner.differing(gradients, expected))
 
 
+def _forbidden_view(runner: Runner, example: Example, position: int) -> Iterator[Finding]:
+    """The finding for an output that refuses an in-place operation, if the operator is to blame."""
+    with _HiddenViews() as views:
+        output = runner.call(example).outputs[position]
+    if maker := views.maker_of(output):
+        if example is runner.base:
+            reason = f"PyTorch's `{maker}` returns a view, so `+=` on the output would raise"
+            runner.skip("view-output", reason)
+    elif runner.reference is None or not _is_forbidden(runner, example, position, True):
+        what = (
+            f"{runner.name(Key(False, position))} is a view that was made inside a Function, or "
+            "an input returned as it is. An in-place operation on it, such as `+=` or `relu_`, "
+            "raises."
+        )
+        yield Finding("view-output", what, str(example))
+
+
+def _other_ranks(runner: Runner) -> list[Example]:
+    """A reshape often depends on the rank. A kernel may never check that, so it is spared."""
+    examples = () if runner.has_foreign_code else at_other_ranks(runner.base)
+    return [example for example in examples if runner.accepts(example)]
+
+
 def on_the_output(runner: Runner) -> Iterator[Finding]:
     if runner.usual.error or not runner.has_own_backward:
         return
     is_reported = bool(runner.found & {"unsafe-save", "not-reentrant"})
+    others = _other_ranks(runner)
     for position in [i for i, has_graph in enumerate(runner.usual.has_graph) if has_graph][:6]:
         name = runner.name(Key(False, position))
-        if _is_forbidden(runner, position):
-            with _HiddenViews() as views:
-                output = runner.call(runner.base).outputs[position]
-            if maker := views.maker_of(output):
-                reason = f"PyTorch's `{maker}` returns a view, so `+=` on the output would raise"
-                runner.skip("view-output", reason)
-            elif runner.reference is None or not _is_forbidden(runner, position, by_reference=True):
-                what = (
-                    f"{name} is a view that was made inside a Function, or an input returned as "
-                    "it is. An in-place operation on it, such as `+=` or `relu_`, raises."
-                )
-                yield Finding("view-output", what, str(runner.base))
+        if _is_forbidden(runner, runner.base, position):
+            yield from _forbidden_view(runner, runner.base, position)
         elif not is_reported and _goes_unnoticed(runner, position):
             what = (
                 f"{name} was kept in a way that has no version check. If it is changed in "
                 "place after forward, backward uses the new values without complaint."
             )
             yield Finding("unsafe-save", what, str(runner.base))
+        else:
+            for example in [e for e in others if _is_forbidden(runner, e, position)][:1]:
+                yield from _forbidden_view(runner, example, position)

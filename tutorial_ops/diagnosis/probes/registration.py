@@ -74,8 +74,10 @@ def _examples(runner: Runner) -> Iterator[Example]:
         yield base.but(f"the inputs {name}", changes)
     for dtype in (torch.float64, torch.bfloat16, torch.float16):
         yield base.cast(dtype).but(f"{dtype_name(dtype)} inputs")
-    for extent in (group[0] for group in extents(runner)[:4]):
-        yield from (at_size(base, {extent: n}) for n in (extent.size + 1, 1))
+    for whole, *parts in extents(runner)[:4]:
+        yield from (at_size(base, {whole: n}) for n in (whole.size + 1, 1))
+        # Where sizes are equal by chance, a fake kernel may have taken the wrong one.
+        yield from (at_size(base, {part: part.size + 2}) for part in parts)
 
 
 def _failure(use: _Use, test: str, differentiate: bool) -> BaseException | None:

@@ -44,6 +44,16 @@ def _mention_fixed_sizes(runner: Runner) -> None:
                 runner.skip("wrong-forward", declined(error, grown.note))
 
 
+def _odd_multiple(runner: Runner, extent: Extent) -> Iterator[Example]:
+    """A size that must divide into groups or heads can still be other than a power of two."""
+    sizes = (COUNTED_SIZES[0], 3 * extent.size)
+    if elements_at(runner.base, {extent: max(sizes)}) >= MOST_ELEMENTS / 8:
+        return
+    odd, tripled = (at_size(runner.base, {extent: size}) for size in sizes)
+    if not runner.accepts(odd) and runner.accepts(tripled):
+        yield tripled
+
+
 def nearby_sizes(runner: Runner) -> Iterator[Finding]:
     if not extents(runner) and not unit_extents(runner):
         verb = "works at" if runner.memory_errors else "takes"
@@ -68,6 +78,7 @@ def nearby_sizes(runner: Runner) -> Iterator[Finding]:
             runner.skip("wrong-forward", f"it is too large to vary {group[0].name(runner.base)}")
         examples = (at_size(runner.base, plan) for plan in small)
         yield from first_fault(runner, examples, STRICT)
+        yield from first_fault(runner, _odd_multiple(runner, group[0]), STRICT)
         yield from first_fault(runner, [single], STRICT)
         yield from _stumbles(runner, single)
     # All at once: an odd number of elements in all, and sizes that are equal by chance.
