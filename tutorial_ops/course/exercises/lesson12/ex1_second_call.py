@@ -54,7 +54,7 @@ class _Square:
             return "The operator never sees `other`, so nothing overwrites its buffer."
         return (
             "Each backward follows its own forward at once. The call on `other` has to come "
-            "between the two, as a later layer's does."
+            "between the two, as it does when a later layer calls the operator."
         )
 
 
@@ -77,8 +77,8 @@ def verify(answer: Any, trial: Trial) -> None:
     trial.trying("a sound operator")
     if not passes(_Square(shares=False)):
         raise Wrong(
-            "It raises a false alarm. Both gradients have to be of the same thing: one call on "
-            "`x`, with `grad` coming in. The result of the other call is thrown away."
+            "It raises a false alarm. Both gradients must come from a single call on "
+            "`x`, with `grad` as the incoming gradient. Do not use the result of the other call."
         )
     trial.trying("an operator whose calls share a buffer")
     if passes(broken := _Square(shares=True)):
@@ -88,8 +88,8 @@ def verify(answer: Any, trial: Trial) -> None:
 NAME = "second-call-test"
 HINTS = (
     "In a model of two layers, in which order do the two forward and two backward passes run?",
-    "The gap takes three lines: forward on `x`, something that a later layer would do, and "
+    "You need three lines: forward on `x`, then the call that a later layer would make, and "
     "then backward.",
     "Keep `y = operator(x)`, call `operator(other)`, and only then differentiate `y`.",
 )
-PRAISE = "It passes a sound operator, and catches one whose calls share a buffer."
+PRAISE = "Your test passes a correct operator, and catches one whose calls share a buffer."

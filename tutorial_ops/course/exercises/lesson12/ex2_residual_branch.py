@@ -51,7 +51,7 @@ def _scaling_first(grad: Tensor, x: Tensor, scale: Tensor) -> tuple[Tensor, Tens
 
 
 SUSPECTS = {
-    "It is taken from `grad` times `scale`, and needs `grad` as it came in.": (
+    "This gradient is computed from `grad * scale`, but it needs `grad` as it came in.": (
         with_backward(_reference, _scaling_first)
     )
 }
@@ -68,8 +68,8 @@ def verify(answer: Any, trial: Trial) -> None:
     (x + operator(x, scale)).backward(handed)
     if not torch.equal(handed, grad):
         raise Wrong(
-            "Backward overwrites `grad`. An addition hands one and the same tensor to both of its "
-            "operands, so the gradient that goes round the branch is changed too."
+            "Backward overwrites `grad`. An addition passes the same tensor to both of its "
+            "operands, so this changes the gradient of the `x` in `x + ...`."
         )
 
     trial.compare(operator, _reference, inputs, suspects=SUSPECTS)
@@ -82,9 +82,9 @@ def verify(answer: Any, trial: Trial) -> None:
 NAME = "residual-branch"
 HINTS = (
     "The maths is right. Look at every write to memory, and ask who else can see that memory.",
-    "One fault needs a second layer, and you have just seen it. The other needs the `+`: what "
+    "One bug is the shared buffer, as in `Thrifty`. The second bug involves the `+`. What "
     "does the backward of an addition give to each of its operands?",
-    "`torch.tanh(x)` makes a tensor of its own. So does `grad * scale`, and `grad *= scale` "
-    "does not.",
+    "`torch.tanh(x)` and `grad * scale` each allocate a new tensor. `grad *= scale` "
+    "overwrites `grad` instead.",
 )
-PRAISE = "Right alone, beside a residual connection, and when it is called again."
+PRAISE = "The gradients are right in a residual branch, and when the operator is called again."

@@ -30,7 +30,7 @@ SUSPECTS = {
     "The padding is counted too. Only the tokens where `real` is True belong in the sum.": (
         lambda losses, real, total, ranks: losses.sum() * ranks / total
     ),
-    "This is a mean over the whole of `losses`, whose size says nothing of the other ranks.": (
+    "This is the mean of all of `losses`. It ignores how many tokens the other ranks have.": (
         lambda losses, real, total, ranks: losses.mean()
     ),
 }
@@ -69,9 +69,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "rank-loss"
 HINTS = (
-    "In one process, each real token's loss has the weight 1 / `total`. What weight does it "
-    "end up with, if this rank gives it w and DDP then averages the ranks?",
-    "It ends up with w / `ranks`. So w is the same for every token, on every rank.",
+    "In one process, each real token's loss has the weight 1 / `total`. Suppose that this "
+    "rank gives a token the weight w. What is its weight after DDP averages the ranks?",
+    "After the average, the token's weight is w / `ranks`. That must equal 1 / `total`.",
     "Sum the losses where `real` is True, and multiply by `ranks / total`.",
 )
-PRAISE = "Every token has the weight that one process gives it, even beside an idle rank."
+PRAISE = "Every token has the same weight as in one process, even if a rank has only padding."

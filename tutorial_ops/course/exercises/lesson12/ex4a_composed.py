@@ -23,18 +23,18 @@ def verify(answer: Any, trial: Trial) -> None:
     trial.trying("float64")
     gate, up = draw(trial, 3, 5, dtype=torch.float64, requires_grad=False).values()
     if 1e-12 < relative_error(swiglu(gate.clone(), up.clone()), forward(gate, up)) < 1e-5:
-        raise Wrong("It has lost digits: `float()` widens a half type, but it narrows float64.")
+        raise Wrong("It has lost digits: `float()` rounds a float64 input to float32.")
     compare_operator(trial, swiglu, torch.float64)
-    because = "That is for the third step. Write the formula out."
+    because = "You will use that kernel in step 3. Write the formula out."
     trial.forbid({"silu"}, swiglu, *draw(trial, 3, 5).values(), because=because)
     require_extremes(trial, both_passes(swiglu), torch.float16)
 
 
 NAME = "swiglu-composed"
 HINTS = (
-    "`torch.sigmoid` and its gradient are safe for any input, and `exp` is not.",
+    "`torch.sigmoid` and its gradient are finite for any input, but `exp` can overflow.",
     "Autograd's backward multiplies `grad`, `up` and `gate` before it comes to the sigmoid's "
-    "slope. In which dtype does that fit?",
+    "slope. Which dtype can hold 300 × 300 × 300?",
     "Convert `gate` to `torch.promote_types(gate.dtype, torch.float32)`, which leaves float64 "
     "alone, and convert the result back.",
 )

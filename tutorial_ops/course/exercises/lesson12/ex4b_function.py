@@ -46,8 +46,8 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "swiglu-function"
 HINTS = (
-    "It is a product of two factors, silu(gate) and `up`. Each gets `grad` times the other.",
-    "The share of silu(gate) still has to go back through gate · σ(gate). That takes the "
+    "The output is silu(gate) times `up`. The gradient of each factor is `grad` times the other.",
+    "For the gradient of `gate`, you also need the derivative of gate · σ(gate). Use the "
     "product rule, and σ′ = σ · (1 − σ).",
     "With `s = torch.sigmoid(gate)`, the gradient of `gate` is "
     "`grad * up * (s + gate * s * (1 - s))`, and that of `up` is `grad * gate * s`.",

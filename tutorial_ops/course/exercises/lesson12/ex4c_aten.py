@@ -54,9 +54,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "swiglu-aten"
 HINTS = (
-    "ATen has kernels for the harder of the two factors. Trace a backward pass of `F.silu`, as "
+    "ATen has forward and backward kernels for SiLU. Trace a backward pass of `F.silu`, as "
     "in lesson 06.",
-    "Print `torch.ops.aten.silu_backward.default._schema`. Does it want input or output?",
+    "Print `torch.ops.aten.silu_backward.default._schema`. Does it take SiLU's input or output?",
     "`silu_backward(incoming, gate)` multiplies `incoming` by the slope at `gate`. The "
     "gradient of `gate` is `grad` times that slope, times `up`.",
 )

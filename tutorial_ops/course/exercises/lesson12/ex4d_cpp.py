@@ -72,7 +72,7 @@ class _Passes:
         run = self._source.run(grad, gate, up, blank, blank, blank, len(gate), int(is_backward))
         run.require_no_race("Each thread should go from its own `begin` to its own `end`.")
         outputs = {name: run.tensors[name] for name in _outputs(is_backward)}
-        require_written("Those after the last whole vector need doing too.", **outputs)
+        require_written("Also compute those after the last whole vector.", **outputs)
         return run
 
     def forward(self, gate: Tensor, up: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ SOLUTION = _CELL.replace("FORWARD", _START + _FORWARD).replace("BACKWARD", _STAR
 
 _TYPES = {torch.float32: "float", torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 _POINTERS = {"swiglu_forward": 3, "swiglu_backward": 5}
-_INDEX = "Each thread takes one element: that of its place in the whole grid."
+_INDEX = "Each thread takes one element, whose index is the thread's index in the whole grid."
 _ADVICE: Advice = {
     "out-of-bounds": "The last block has spare threads, which must stop before they read or write.",
     "race": f"Two threads have the same element. {_INDEX}",
@@ -87,7 +87,7 @@ def _require_efficient(passes: _Passes, trial: Trial) -> None:
         trace = passes.launch(name, tensors[0]).trace(*tensors, 1009)
         for tensor in trace.tensors:
             require_shared_reading(trace, tensor, 1, _INDEX)
-            require_coalesced(trace, tensor, "Neighbouring threads should take neighbours.")
+            require_coalesced(trace, tensor, "Adjacent threads should take adjacent elements.")
 
 
 def _require_one_rounding(passes: _Passes, trial: Trial) -> None:
@@ -137,9 +137,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "swiglu-cuda"
 HINTS = (
-    "Both kernels take the four steps of lesson 05: index, guard, load and compute, store.",
+    "In both kernels: compute the index, return if it is past the end, load, compute, and store.",
     "Load with `float(gate[i])`, compute in `float`, and store with `T(...)`. "
-    "Backward stores twice, from one sigmoid.",
+    "Backward computes the sigmoid once, and stores two gradients.",
     "`1 / (1 + expf(-x))` is safe for any x: at worst it is 1 / ∞, which is 0.",
 )
 PRAISE = "Both kernels are right in float32 and both half types, within bounds, and coalesced."

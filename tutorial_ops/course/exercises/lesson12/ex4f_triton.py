@@ -55,7 +55,7 @@ ADVICE: Advice = {
 
 def _require_kernels(answer: Any) -> None:
     if not (isinstance(answer, tuple | list) and len(answer) == 2):
-        raise Wrong("Hand `check` the two kernels as a pair, with forward first.")
+        raise Wrong("Give `check` the two kernels as a pair, with forward first.")
     if remedy := missing_triton():
         raise Unfinished(remedy)
     if all(is_untouched(kernel, STUB) for kernel in answer):
@@ -65,7 +65,7 @@ def _require_kernels(answer: Any) -> None:
     # Triton itself goes by the text of an annotation.
     if not all("constexpr" in str(kernel.fn.__annotations__.get("BLOCK")) for kernel in answer):
         raise Wrong(
-            "The size of a block has to be known when the kernel is compiled. In both kernels, "
+            "The size of a tile has to be known when the kernel is compiled. In both kernels, "
             "declare the last parameter as `BLOCK: tl.constexpr`."
         )
 
@@ -98,9 +98,9 @@ HINTS = (
     "Import `triton`, and `triton.language` as `tl`. Put `@triton.jit` above each function, "
     "and declare `BLOCK: tl.constexpr`.",
     "A program takes the offsets `tl.program_id(0).to(tl.int64) * BLOCK + "
-    "tl.arange(0, BLOCK)`. Every load and every store needs the mask of those below `n`.",
-    "Convert each load with `.to(tl.float32)`. With `tl.sigmoid`, the maths is then your "
-    "Function's, and `tl.store` rounds the result.",
+    "tl.arange(0, BLOCK)`. Every load and every store needs the mask `offsets < n`.",
+    "Convert each load with `.to(tl.float32)`. With `tl.sigmoid`, the formulas are the "
+    "same as in step 2, and `tl.store` rounds the result.",
 )
 PRAISE = "Both kernels are right in float32 and float16, and they compile for a GPU."
 SECONDS = BUILD_SECONDS

@@ -198,12 +198,12 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "swiglu-registered"
 HINTS = (
-    "It takes two operators, one for each kernel, and each has a fake. `register_autograd` on "
-    "the first calls the second.",
+    "Register an operator for each of your two kernels, and give each a fake kernel. Then use "
+    "`register_autograd` to make the forward operator's backward call the backward operator.",
     "One launcher can serve both: check the shapes and the dtype, make the inputs contiguous, "
     "allocate the outputs, and skip the launch if there are no elements.",
     '`ops.load_kernels(SWIGLU_CUDA)["swiglu_forward<float>"][blocks, 256](gate, up, y, n)` is '
     "a launch. The outputs are contiguous, so the fakes return `t.new_empty(t.shape)`.",
 )
-PRAISE = "Your own kernels, registered, past `diagnose` and compiled. That is the whole course."
+PRAISE = "Your kernels are now a registered operator that passes `diagnose` and compiles."
 SECONDS = BUILD_SECONDS

@@ -121,10 +121,10 @@ def _extremes(dtype: torch.dtype) -> Iterator[tuple[str, list[list[float]], str]
     )
     if dtype == torch.float16:
         yield (
-            "a shut gate in float16, with `up` and `grad` at 300",
+            "a `gate` of −300 in float16, with `up` and `grad` at 300",
             [[300], [-300], [300]],
-            "A product overflows float16 before it meets the tiny σ. Compute in float32, and round "
-            "only the results.",
+            "A product overflows float16 before it is multiplied by the tiny σ. Compute in "
+            "float32, and round only the results.",
         )
 
 
