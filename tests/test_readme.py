@@ -34,7 +34,7 @@ def test_the_diagnosis(capsys):
 def test_the_emulators_examples(capsys):
     page = (ROOT / "docs/emulator.md").read_text(encoding="utf-8")
     pairs = re.findall(r"```python\n(.*?)```(?:\s+```text\n(.*?)```)?", page, re.DOTALL)
-    assert len(pairs) == 4
+    assert len(pairs) == 6
     for code, shown in pairs:
         exec(code, {})
         assert re.sub(r"(?m)^~ .*\n", "", capsys.readouterr().out) == shown
