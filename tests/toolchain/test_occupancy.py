@@ -96,5 +96,6 @@ def test_without_nvcc_it_says_how_to_get_one(kernels, monkeypatch):
 
 def test_what_one_card_lacks_is_reported_with_the_card_and_the_line():
     source = "__global__ void k(int* x) {\n  *x = __reduce_add_sync(~0u, *x);\n}"
+    kernels = load_kernels(source, sanitize=True, extra_cuda_cflags=["-arch=sm_80"])
     with pytest.raises(BuildError, match=r"(?s)for the T4.*2 \|   \*x = __reduce_add_sync"):
-        load_kernels(source, sanitize=True).k[1, 32].occupancy()
+        kernels.k[1, 32].occupancy()

@@ -140,7 +140,8 @@ def _lent_memory() -> tuple[list[Memory], list[Memory]]:
     # Two calls from one line of Python count as one, which can only make the bounds wider.
     frame, caller = inspect.currentframe(), 0
     while frame is not None:
-        frame, caller = frame.f_back, hash((caller, id(frame.f_code), frame.f_lasti))
+        caller = hash((caller, id(frame.f_code), frame.f_lasti))
+        frame = frame.f_back
     count = ctypes.c_size_t()
     found = _registry().tutorial_ops_lent_tensors(ctypes.c_int64(caller), ctypes.byref(count))
     lent = found[: count.value]

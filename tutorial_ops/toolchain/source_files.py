@@ -136,7 +136,7 @@ class SourceFiles:
         """Look for a header where the compiler would, and return it if it is the user's."""
         if name in self._from_flags:
             name = self._from_flags[name]
-        elif len(meanings := self._macros.get(name, ())) == 1:
+        elif len(meanings := self._macros.get(name, set())) == 1:
             (name,) = meanings
         if name[:1] not in ('"', "<") or _VENDOR.match(name[1:]):
             return None

@@ -91,7 +91,7 @@ def _holders(name: str, value: Any) -> Iterator[_Holder]:
         yield _list(name, value)
     elif isinstance(value, type):
         for owner in (owner for owner in value.__mro__ if not is_library(owner.__module__)):
-            read = partial(dict, vars(owner))
+            read = vars(owner).copy
             yield _Holder(owner.__name__ + ".{}", read, partial(_set_attribute, owner))
     elif isinstance(value, FunctionType):
         if not is_library(value.__module__):

@@ -104,6 +104,8 @@ def true_bfloat16() -> Iterator[None]:
         "create_fp_to_fp": functools.partial(through_float32, _BUILDER.create_fp_to_fp),
         "get_bf16": lambda value: _from_bits(_bits(np.array([value]))),
     }
-    types = {"_get_np_dtype": new_numpy_dtype, "_validate_np_data_size": new_has_room}
-    with mock.patch.dict(vars(_BUILDER), operations), mock.patch.multiple(interpreter, **types):
+    types = mock.patch.multiple(
+        interpreter, _get_np_dtype=new_numpy_dtype, _validate_np_data_size=new_has_room
+    )
+    with mock.patch.dict(vars(_BUILDER), operations), types:
         yield
