@@ -31,7 +31,8 @@ WRONG = {
             "Returns the slope",
             {"grad * (0.5": "(0.5"},
             "ignores the incoming gradient",
-            reply="That passes with `.sum()`, which sends ones. What if the loss were doubled?",
+            reply="That passes with `.sum()`, whose gradient is all ones. If the loss were "
+            "doubled, would your result double?",
         ),
         Answer(
             "Leaves out du/dx",
@@ -57,7 +58,8 @@ WRONG = {
             "`forward(ctx, x)` beside `setup_context`",
             {"forward(x)": "forward(ctx, x)"},
             "The two styles do not mix",
-            reply="`ctx` goes to one of the two, never to both. Choose a style.",
+            reply="Either `forward` or `setup_context` takes `ctx`, but never both. Choose a "
+            "style.",
         ),
         Answer("saves nothing", {"ctx.save_for_backward(*inputs)": "pass"}, "Nothing was saved"),
         Answer(
@@ -87,22 +89,22 @@ WRONG = {
             "Keeps the mean",
             {"grad.sum": "grad.mean"},
             "8 times too small, and 8 is the batch",
-            reply="Nudge one bias. How many outputs move, and by how much? The loss has taken its "
-            "own mean already.",
+            reply="Increase one element of the bias. How many outputs change, and by how much? The "
+            "loss has already divided by the batch size.",
         ),
         Answer(
             "`grad.sum(0)`",
             {BIAS: "grad.sum(0)"},
             "must have its shape",
-            reply="Put the shapes of the bias and of your gradient side by side.",
+            reply="Print the shape of the bias and the shape of your gradient. Are they equal?",
         ),
         Answer("first row", {BIAS: "grad[:1]"}, "Only the first row"),
         Answer(
-            "Mends the sum only",
+            "Fixes the sum only",
             {"ctx.save_for_backward(x, weight)": "ctx.kept = x, weight", "saved_tensors": "kept"},
             "as a plain attribute",
-            reply="What if somebody changes `x` between the passes? Look back at the careless "
-            "cube.",
+            reply="What happens if `x` is changed between forward and backward? Look at "
+            "`CarelessCube` again.",
         ),
         Answer(
             "ones on the CPU",
@@ -143,7 +145,7 @@ WRONG = {
             "Computes both, and then returns `None`",
             {f"grad_b = {GRAD_B}": f"full = {GRAD_B}\n        grad_b = full"},
             "Skip the calculation",
-            reply="The flag is there to save work. Which lines still run when it is false?",
+            reply="`needs_input_grad` lets you skip work. Which lines still run when it is false?",
         ),
         Answer(
             "skips only the sum",
@@ -171,7 +173,7 @@ WRONG = {
             "`grad_u / r`",
             {" - along * u": ""},
             "treats r as a constant",
-            reply="Stretch x along itself. Does u change? Does your formula agree?",
+            reply="Double x. Does u change? Does your formula agree?",
         ),
         Answer(
             "One factor for each element",
@@ -198,14 +200,14 @@ WRONG = {
             "No `mark_dirty`",
             {"ctx.mark_dirty(x)": "pass"},
             "autograd has not been told",
-            reply="The caller's tensor has new values. Whose history does it have?",
+            reply="The caller's tensor has new values. Does its `grad_fn` know about the change?",
         ),
         Answer("unmarked", {"ctx.mark_non_differentiable(share)": "pass"}, "The share requires"),
         Answer(
             "`x = x.clamp(…)`",
             {"x.clamp_(": "x = x.clamp(", "ctx.mark_dirty(x)": "pass"},
             "The caller's `x` is unchanged",
-            reply="That gives the name a new tensor. What does the caller's hold?",
+            reply="That makes a new tensor. Has the caller's tensor changed?",
         ),
         Answer(
             "Makes the mask after the clamp",
@@ -338,6 +340,6 @@ RIGHT = {
 }
 
 NOTES = {
-    "bias-gradient": "Worth doing at the board: the idea returns in lessons 03, 10 and 12.",
-    "direction-and-length": "Send them to paper first. The derivation has the shape of softmax's.",
+    "bias-gradient": "Derive this at the board, because lessons 03, 10 and 12 use the same idea.",
+    "direction-and-length": "Have learners derive it on paper first, in the same way as softmax.",
 }

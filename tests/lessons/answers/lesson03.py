@@ -36,7 +36,8 @@ WRONG = {
             "`0 < h < 6`",
             {"h < 6": "-1e9 < h < 6"},
             "one yes or no",
-            reply="Python puts an `and` in there, which wants a single truth value. Use two masks.",
+            reply="Python reads that as two tests joined by `and`, which needs a single truth "
+            "value. Use two masks.",
         ),
         Answer(
             "`h >= 0`",
@@ -56,7 +57,7 @@ WRONG = {
             "A comprehension over `tolist()`",
             leak_over("zip(grad.flatten().tolist(), h.flatten().tolist())"),
             "out of the profiler's sight",
-            reply="The loop has moved, and not gone. Does Python still visit each element?",
+            reply="A comprehension is also a loop. Does Python still visit each element?",
         ),
         Answer(
             "np.vectorize",
@@ -99,7 +100,7 @@ WRONG = {
             "Python's own `sum(rows)`",
             {"rows.sum(0)": "sum(rows)"},
             "still a loop",
-            reply="How does Python's `sum` get at the rows? Use the tensor's method.",
+            reply="Python's `sum` loops over the rows. Use the tensor's own `sum` method.",
         ),
         Answer(
             "`x.T @ grad`",
@@ -143,7 +144,7 @@ WRONG = {
             "A loop over the table's rows",
             {INDEX_ADD: "return torch.stack([grad[ids == i].sum(0) for i in range(table_rows)])"},
             "still a loop",
-            reply="How many turns is that for 50,000 words?",
+            reply="How many iterations does that loop run for a table of 50,000 words?",
         ),
         Answer(
             "built in",
@@ -190,7 +191,7 @@ WRONG = {
             "Saves `h` and `a`",
             {SAVE_H: SAVE_H.replace("h)", "h, F.silu(h))"), "w2, h = ctx": "w2, h, a = ctx"},
             "saves 2 hidden tensors",
-            reply="One follows from the other in a single cheap step. In which direction?",
+            reply="Can you compute `a` from `h`? Can you compute `h` from `a`?",
         ),
         Answer(
             "on ctx",
@@ -204,7 +205,8 @@ WRONG = {
                 UNPACK_H: "x, w1, w2 = ctx.saved_tensors; h = x @ w1.T",
             },
             "7 matrix products",
-            reply="That is `checkpoint`'s trade. Which step is the expensive one to repeat?",
+            reply="That repeats a matrix product, as `checkpoint` does. Which step is cheaper to "
+            "repeat?",
         ),
         Answer("view", {"as_rows(x)": "x.view(-1, x.shape[-1])"}, "`view` needs suitable strides"),
     ],
@@ -213,7 +215,8 @@ WRONG = {
             "`grad_w1 = …` in the loop",
             {"grad_w1 +=": "grad_w1 ="},
             "Only the last chunk counts",
-            reply="Every chunk uses the same weights. What happens to the earlier chunks' shares?",
+            reply="Every chunk uses the same weights. What happens to the gradients from the "
+            "earlier chunks?",
         ),
         Answer("row by row", {"split(64)": "split(1)"}, "should handle 64 rows at once"),
         Answer(
@@ -233,7 +236,8 @@ WRONG = {
                 "ctx.save_for": "ctx.hs = [r @ w1.T for r in as_rows(x).split(64)]; ctx.save_for",
             },
             "still held after forward",
-            reply="Add up the pieces in your list. How does that compare with the whole?",
+            reply="Add up the sizes of the chunks in your list. Is that less than the whole of "
+            "`h`?",
         ),
         Answer(
             "keeps the mask",

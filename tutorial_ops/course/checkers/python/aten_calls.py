@@ -37,7 +37,7 @@ def run_forward(operator: Operator, inputs: Mapping[str, Any]) -> Tensor:
     if not isinstance(y, Tensor):
         raise Wrong(f"`forward` should return `y` alone, and returned a {type(y).__name__}.")
     if not y.requires_grad:
-        raise Wrong("The output has no graph, so nothing before it would train.")
+        raise Wrong("The output has no graph, so the layers before it would get no gradient.")
     return y
 
 
@@ -53,8 +53,8 @@ def backward_calls(
         y.backward(grad)
     if not calls.arguments:
         raise Wrong(
-            f"Backward never calls ATen's kernel, `aten.{name}`. The exercise is to borrow that, "
-            "and not to write the formula out."
+            f"Backward never calls ATen's kernel, `aten.{name}`. In this exercise, call that "
+            "kernel instead of writing the formula yourself."
         )
     return calls.arguments
 

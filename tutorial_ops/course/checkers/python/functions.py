@@ -17,19 +17,20 @@ from ...trial import Operator, Trial, Wrong, as_tuple, both_passes, explaining
 # Each pattern is looked for in the error's text, followed by the line that raised it.
 _FIRST_SLIPS = {
     r"not enough values to unpack \(expected \d+, got 0\).*saved_tensors": (
-        "Nothing was saved. Hand `ctx.save_for_backward` the tensors that backward needs."
+        "Nothing was saved. Pass the tensors that backward needs to `ctx.save_for_backward`."
     ),
     r"values to unpack.*= *(\w+\.saved_tensors|inputs)\b": (
         "The names on the left do not match the tuple on the right. `inputs` holds every argument "
-        "of `forward`, and `ctx.saved_tensors` what the last `save_for_backward` was given."
+        "of `forward`. `ctx.saved_tensors` holds the tensors from the last call of "
+        "`save_for_backward`."
     ),
     r"'tuple'|(not|got|type|concatenate) \(?tuple(?! of)|can't multiply sequence": (
-        "`inputs` and `ctx.saved_tensors` are tuples even when they hold one tensor, and so is "
-        "`output` when there are several. Unpack them, as in `(x,) = ctx.saved_tensors`."
+        "`inputs` and `ctx.saved_tensors` are tuples even when they hold one tensor. `output` is a "
+        "tuple if there are several outputs. Unpack them, as in `(x,) = ctx.saved_tensors`."
     ),
     r"forward\(\) (?:takes|missing)|missing a required argument|too many positional": (
-        "The two styles do not mix: `forward` takes `ctx` first exactly when the class has no "
-        "`setup_context`."
+        "The two styles do not mix. If the class has `setup_context`, `forward` must not take "
+        "`ctx`. Otherwise, `ctx` must be the first argument of `forward`."
     ),
 }
 
@@ -56,7 +57,8 @@ def require_any_dtype(operator: Operator, inputs: Mapping[str, Any], trial: Tria
     """Refuse an answer that has float32 built in. The task must say so."""
     advice = (
         "It works in float32, so look for a tensor that is float32 whatever the inputs are. "
-        "`.float()`, `torch.zeros(...)` and `torch.where` of two numbers each make one."
+        "You get such a tensor from `.float()`, from `torch.zeros(...)`, or from `torch.where` "
+        "with two Python numbers."
     )
     for dtype in (torch.float64, torch.float16):
         trial.trying(f"{dtype_name(dtype)} inputs")

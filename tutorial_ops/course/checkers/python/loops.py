@@ -63,11 +63,11 @@ def require_no_loop(
         )
     if many_lines > few_lines + _SPARE_LINES:
         raise Wrong(
-            f"{verdict} the loop has only moved out of the profiler's sight: {few_lines:,} lines "
-            f"of Python ran for a small input, and {many_lines:,} for a larger. {advice}"
+            f"{verdict} Python is still looping, out of the profiler's sight. It ran {few_lines:,} "
+            f"lines for a small input, and {many_lines:,} for a larger one. {advice}"
         )
     if exits := sorted(_tensor_methods(operator, long) & {"tolist", "numpy", "apply_", "map_"}):
         raise Wrong(
-            f"{verdict} they leave PyTorch through `{exits[0]}`. On a GPU that means waiting for "
-            f"the device and copying them to the CPU. {advice}"
+            f"{verdict} the tensors leave PyTorch through `{exits[0]}`. On a GPU, Python will have "
+            f"to wait for the device, and then copy them to the CPU. {advice}"
         )

@@ -105,8 +105,8 @@ def _require_fit(name: str, taken: _Taken, sizes: tuple[int, ...]) -> None:
             "`empty_like` copies the strides of its argument."
         )
     raise Wrong(
-        f"The kernel reads `{name}` as if it were dense, and it has strides {taken.strides}. Only "
-        "the address crosses into C, so it needs a contiguous copy."
+        f"The kernel reads `{name}` as if it were dense, and it has strides {taken.strides}. The "
+        "kernel gets only the address and not the strides, so pass it a contiguous copy."
     )
 
 
@@ -114,7 +114,8 @@ def _require_permuted(taken: _Taken, unpermuted: Tensor) -> None:
     if torch.equal(taken.memory().cpu(), unpermuted.cpu().flatten()):
         raise Wrong(
             "`grad_context` has the right shape, but its numbers are still in the order of "
-            "(B, S, H, D). `view` and `reshape` only relabel that order. `permute` changes it."
+            "(B, S, H, D). `view` and `reshape` only relabel the dimensions, and keep the numbers "
+            "in the same order. Use `permute` to change the order."
         )
 
 

@@ -59,7 +59,7 @@ def _require_gpu_kernel(operator: Any) -> None:
     if not any(map(operator.has_kernel_for_dispatch_key, _GPU_KEYS)):
         raise Wrong(
             "An operator of yours has no kernel for CUDA tensors, so it would raise on a GPU. "
-            "Leave out `device_types`, and `custom_op` serves every device."
+            "Leave out `device_types`. Then `custom_op` uses your kernel on every device."
         )
 
 
@@ -185,7 +185,8 @@ def require_true_fake(
     if _fake_devices(operator, args) != [real.device for real in reals]:
         raise Wrong(
             f"The fake kernel of {whose} puts a result on the `meta` device. The compiler's fake "
-            "tensors claim a real device, and the results have to follow it. Use `x.new_empty`."
+            "tensors report a real device, and the results must report the same one. Use "
+            "`x.new_empty`."
         )
 
 
@@ -196,8 +197,9 @@ def require_one_graph(function: Operator, calls: Sequence[Sequence[Tensor]]) -> 
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
     compiled(*calls[0])
     cause = (
-        "A new size needs a new compilation, so a fake kernel or a `backward` pins a size "
-        "down. `len`, `int` and an `if` do that. Arithmetic on `x.shape` does not."
+        "A new size needs a new compilation. So a fake kernel or a `backward` pins a size, which "
+        "means that it turns the size into a fixed number. `len`, `int` and an `if` on a size can "
+        "do that. Arithmetic on `x.shape` does not."
     )
     with explaining({"fail_on_recompile": cause}), torch.compiler.set_stance("fail_on_recompile"):
         for args in calls[1:]:

@@ -69,24 +69,24 @@ def right_slope(x: Tensor, t: Tensor, du_dx: Tensor | float) -> Tensor:
 
 
 SLOPES: dict[str, Operator] = {
-    "The chain rule stops early: the derivative of tanh u has a factor du/dx.": (
+    "The chain rule stops early. The derivative of tanh u needs the factor du/dx.": (
         lambda x, t, du: right_slope(x, t, 1)
     ),
     "In du/dx, the derivative of x³ is 3x²: the 3 is missing.": (
         lambda x, t, du: right_slope(x, t, C * (1 + CUBIC * x**2))
     ),
-    "du/dx has lost its factor √(2/π).": lambda x, t, du: right_slope(x, t, du / C),
+    "du/dx is missing its factor √(2/π).": lambda x, t, du: right_slope(x, t, du / C),
     "du/dx leaves out the cubic term of u.": lambda x, t, du: right_slope(x, t, C),
-    "The product rule has two terms, and this treats the gate as a constant.": (
+    "The product rule gives two terms, and the one with the derivative of tanh is missing.": (
         lambda x, t, du: 0.5 * (1 + t)
     ),
     "The product rule has two terms, and the first, ½(1 + t), is missing.": (
         lambda x, t, du: 0.5 * x * (1 - t**2) * du
     ),
-    "The second term of the product rule has lost its ½.": (
+    "The second term of the product rule is missing its factor ½.": (
         lambda x, t, du: right_slope(x, t, 2 * du)
     ),
-    "The second term of the product rule has lost its factor x.": (
+    "The second term of the product rule is missing its factor x.": (
         lambda x, t, du: 0.5 * (1 + t) + 0.5 * (1 - t**2) * du
     ),
     "The derivative of tanh is 1 − t², and yours is 1 − t.": (
@@ -127,15 +127,15 @@ def verify(answer: Any, trial: Trial) -> None:
     if (count := round(saved_bytes(lambda: gelu(x)) / x.nbytes)) > 1:
         raise Wrong(
             f"The numbers are right, but it saves {count} tensors the size of `x`, and the task "
-            "allows one. Backward can work out the rest from `x`."
+            "allows one. Save only `x`, and compute the rest again in backward."
         )
 
 
 NAME = "gelu-backward"
 HINTS = (
-    "The slope is a function of x, and `inputs` is the tuple `(x,)`.",
-    "The Jacobian is diagonal, so backward returns `grad` times the slope. GELU is ½x times "
-    "(1 + tanh u): use the product rule, and the chain rule for u.",
+    "Backward needs `x` to compute the slope. In `setup_context`, `inputs` is the tuple `(x,)`.",
+    "GELU is elementwise, so backward returns `grad` times the slope. GELU is ½x times (1 + tanh "
+    "u). Use the product rule, and then the chain rule for tanh u.",
     "The slope is ½(1 + t) + ½x(1 − t²)·du/dx, with du/dx = c·(1 + 3·0.044715·x²). "
     "The solution also clamps x, so that x² cannot overflow. The task does not ask for that.",
 )

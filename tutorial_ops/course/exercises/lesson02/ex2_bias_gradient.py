@@ -45,7 +45,7 @@ def first_row_only(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 SUSPECTS = {
-    "Only the first row of `grad` reaches the bias, which was added to every row.": first_row_only,
+    "Only the first row of `grad` is used for the bias. Sum over all the rows.": first_row_only,
 }
 
 
@@ -54,8 +54,8 @@ def verify(answer: Any, trial: Trial) -> None:
     for batch, features, out in [(8, 5, 3), (1, 7, 5), (11, 3, 7)]:
         inputs = trial.draw({"x": (batch, features), "weight": (out, features), "bias": (1, out)})
         cause = (
-            f"The gradient of `bias` must have its shape, (1, {out}). Reduce over the batch "
-            "and nothing else, with `keepdim=True`. Autograd says: {error}"
+            f"The gradient of `bias` must have its shape, (1, {out}). Sum over the batch "
+            "dimension only, with `keepdim=True`. Autograd says: {error}"
         )
         with explaining({"invalid gradient at index 2": cause}):
             trial.compare(apply, linear, inputs, suspects=SUSPECTS)
@@ -65,11 +65,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "bias-gradient"
 HINTS = (
-    "One fault needs a batch of two to show. The other needs somebody to change `x` between "
-    "forward and backward.",
-    "Nudge `bias[0, k]` by ε. Which elements of y move, and by how much? Each adds its own "
-    "element of `grad`, times that movement, to the loss.",
-    "Every row moves by the whole ε, so the rows of `grad` add up. And tensors travel by "
-    "`ctx.save_for_backward` and `ctx.saved_tensors`.",
+    "One bug shows only when the batch has two or more rows. The other bug shows only when `x` is "
+    "changed in place between forward and backward.",
+    "Suppose that `bias[0, k]` grows by ε. Which elements of y change, and by how much? Each of "
+    "them changes the loss by that amount times its own element of `grad`.",
+    "Column k of y grows by ε in every row, so sum `grad` over its rows. Also keep the tensors "
+    "with `ctx.save_for_backward`, and read them from `ctx.saved_tensors`.",
 )
-PRAISE = "All three gradients are right at batches of 8, 1 and 11, and the inputs are guarded."
+PRAISE = "All three gradients are right for 8, 1 and 11 rows, and the inputs are saved safely."

@@ -67,7 +67,7 @@ def require_own_shapes(apply: Operator, inputs: dict[str, Tensor]) -> None:
             raise Wrong(
                 f"Backward returns shape {tuple(grad.shape)} for `{name}`, which has shape "
                 f"{tuple(value.shape)}. Sum over every dimension that broadcasting added or "
-                "stretched, and keep those that had size 1."
+                "stretched. A dimension that has size 1 in the input must stay, with size 1."
             )
 
 
@@ -108,13 +108,13 @@ def require_no_waste(apply: Operator, inputs: dict[str, Tensor], trial: Trial) -
                 grads = y.grad_fn.apply(torch.ones_like(y))
         if grads[position] is not None:
             raise Wrong(
-                f"Backward works out a gradient for `{frozen}` that nobody wants. Ask "
-                "`ctx.needs_input_grad`, and return None in its place."
+                f"Backward computes a gradient for `{frozen}` that nobody wants. Test "
+                "`ctx.needs_input_grad`, and return None for a gradient that is not needed."
             )
         if unused := flow.unused((y, grads)):
             raise Wrong(
-                f"With no gradient wanted for `{frozen}`, it still runs `{unused[0]}` and throws "
-                "the result away. Skip the calculation, and not just its result."
+                f"`{frozen}` needs no gradient, but your code still runs `{unused[0]}` and throws "
+                "the result away. Skip the calculation too, by moving it inside the `if`."
             )
 
 

@@ -49,17 +49,17 @@ def undivided(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 SUSPECTS = {
-    "`grad_r` is ignored. The loss may use both outputs, so their two products add up.": (
+    "`grad_r` is ignored. The loss may use both outputs, so add a term for each of them.": (
         lambda x: (x / length(x), with_gradient_of(length(x), 0 * length(x)))
     ),
-    "`grad_u` is ignored. The loss may use both outputs, so their two products add up.": (
+    "`grad_u` is ignored. The loss may use both outputs, so add a term for each of them.": (
         lambda x: (with_gradient_of(x / length(x), 0 * x), length(x))
     ),
-    "This treats r as a constant in u = x / r, and r moves with x too.": (
+    "This treats r as a constant in u = x / r. But r also depends on x.": (
         lambda x: (x / length(x).detach(), length(x))
     ),
-    "This uses only the diagonal of the Jacobian. Through r, each element of u depends on the "
-    "whole row, so the product has a sum along the row in it.": diagonal_only,
+    "This uses only the diagonal of the Jacobian. Each element of u depends on r, and r depends on "
+    "the whole vector. So the gradient needs a sum over the last dimension.": diagonal_only,
     "The part that comes from `grad_u` has lost its factor 1 / r.": undivided,
 }
 
@@ -74,23 +74,29 @@ def verify(answer: Any, trial: Trial) -> None:
             y.requires_grad for y in outputs if isinstance(y, Tensor)
         ):
             raise Wrong(
-                "One output is marked as non-differentiable. Both have a derivative, and a loss "
-                "that used that one would silently miss it."
+                "One output is marked as non-differentiable. Both have a derivative. If a loss "
+                "used the marked output, that part of the gradient would be missing, with no "
+                "error."
             )
         trial.compare(apply, split, {"x": x}, suspects=SUSPECTS, outputs=["u", "r"])
     require_by_hand(apply, x)
     trial.probe("reentrancy", apply, {"x": x})
-    advice = "An output that the loss leaves out sends zeros, or None if you asked for that."
+    advice = (
+        "If the loss does not use an output, its gradient arrives as zeros. After "
+        "`set_materialize_grads(False)`, it arrives as None."
+    )
     trial.probe("outputs", apply, {"x": x}, advice=advice)
     require_fit_for_a_model(apply, {"x": x}, trial)
 
 
 NAME = "direction-and-length"
 HINTS = (
-    "`backward(ctx, grad_u, grad_r)` returns one tensor: the sum of a product for each output.",
-    "From r² = Σ xⱼ² comes ∂r/∂xⱼ = uⱼ. The quotient rule then gives ∂uᵢ/∂xⱼ = (δᵢⱼ − uᵢuⱼ) / r.",
-    "As with softmax, the sum over i leaves one number a row: "
-    "`(grad_u * u).sum(-1, keepdim=True)`. Subtract u times that from `grad_u`, divide by r, "
-    "and add what `grad_r` contributes.",
+    "`backward(ctx, grad_u, grad_r)` returns one tensor. Compute a vector-Jacobian product for "
+    "each output, and add the two.",
+    "Differentiate r² = Σ xⱼ² to get ∂r/∂xⱼ = uⱼ. The quotient rule then gives ∂uᵢ/∂xⱼ = (δᵢⱼ − "
+    "uᵢuⱼ) / r.",
+    "As with softmax, the sum over i gives one number for each vector: `(grad_u * u).sum(-1, "
+    "keepdim=True)`. Multiply that by u, and subtract the result from `grad_u`. Then divide by r, "
+    "and add `grad_r * u`.",
 )
-PRAISE = "Both incoming gradients reach `x`, each through the whole of its Jacobian."
+PRAISE = "The gradient of `x` is right, and it includes the effect of both outputs."

@@ -53,10 +53,10 @@ def passing(where: Operator) -> Operator:
 SUSPECTS = {
     "The gradient passes through clipped elements too. After `clamp_` nothing is beyond the limit, "
     "so find those elements before you overwrite them.": passing(lambda x, limit: True),
-    "The mask is the wrong way round: it is the clipped elements that have slope 0.": (
+    "The mask is the wrong way round. The clipped elements must get a gradient of 0.": (
         passing(lambda x, limit: x.abs() > limit)
     ),
-    "The gradient is stopped above `limit`, and not below `-limit`.": (
+    "The gradient is 0 above `limit`, but it must also be 0 below `-limit`.": (
         passing(lambda x, limit: x <= limit)
     ),
     "After `clamp_` nothing is beyond the limit, so count before you overwrite.": (
@@ -72,7 +72,7 @@ def require_declarations(apply: Operator, trial: Trial) -> None:
     trial.trying("the result of an earlier operator as `x`")
     before = trial.randn(5, 7, scale=2)
     x = before.clone()
-    cause = "A tensor that is marked dirty has to be returned itself.\n{error}"
+    cause = "If you call `mark_dirty` on a tensor, `forward` must return that same tensor.\n{error}"
     with explaining({"dirty": cause}):
         outputs = finished(apply(x, 1.0))
     if not (isinstance(outputs, tuple) and list(map(torch.is_tensor, outputs)) == [True, True]):
@@ -81,13 +81,15 @@ def require_declarations(apply: Operator, trial: Trial) -> None:
         raise Wrong("The caller's `x` is unchanged. Overwrite it, with `clamp_`.")
     if outputs[0] is not x:
         raise Wrong(
-            "`x` is overwritten and autograd has not been told, so whoever goes on using it gets "
-            "the gradient of the unclipped values. Call `ctx.mark_dirty(x)`, and return `x` first."
+            "`x` is overwritten, but autograd has not been told. Code that uses `x` later would "
+            "get a gradient that ignores the clipping. Call `ctx.mark_dirty(x)`, and return `x` as "
+            "the first output."
         )
     if outputs[1].requires_grad:
         raise Wrong(
-            "The share requires a gradient, though it has none to give, and a running total of "
-            "it would keep every step's graph alive. Use `ctx.mark_non_differentiable`."
+            "The share requires a gradient, but it has no useful derivative. If someone added up "
+            "the shares during training, every step's graph would stay in memory. Use "
+            "`ctx.mark_non_differentiable`."
         )
 
 
@@ -106,11 +108,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "clip-in-place"
 HINTS = (
-    "The slope is 1 where an element was left alone and 0 where it was clipped. Work out "
-    "which is which before `x.clamp_(-limit, limit)` destroys the evidence.",
-    "Forward has three things to tell `ctx`: what it overwrote, what has no derivative, and "
-    "what backward needs.",
-    "Two outputs mean `backward(ctx, grad, grad_share)`. Two arguments mean two results, and "
-    "the one for `limit` is None.",
+    "The slope is 0 for a clipped element, and 1 for any other. Find the clipped elements before "
+    "`x.clamp_(-limit, limit)` overwrites them.",
+    "Forward needs three calls: `ctx.mark_dirty`, `ctx.mark_non_differentiable` and "
+    "`ctx.save_for_backward`.",
+    "Forward has two outputs, so write `backward(ctx, grad, grad_share)`. Forward has two "
+    "arguments, so backward returns two values. The value for `limit` is None.",
 )
-PRAISE = "`x` is clipped where it lies, its history says so, and the share stays off the graph."
+PRAISE = "`x` is clipped in place, its gradient is right, and the share needs no gradient."

@@ -41,8 +41,9 @@ def first_output(apply: Operator, *args: Tensor) -> Any:
 
 
 NO_HISTORY = (
-    "Look for a tensor that has no history: one that is detached, or that forward made and did not "
-    "return. If forward does return it, backward has to use the gradient that arrives for it."
+    "Look for a tensor that has no history, which means that it is not connected to the graph. "
+    "It may be detached, or forward may have made it without returning it. If forward does "
+    "return it, backward must use the gradient that arrives for it."
 )
 
 
@@ -107,8 +108,8 @@ NAME = "mlp-double-backward"
 HINTS = (
     "Start from the lesson's `MLP`. The slope of h = tanh z is 1 − h². Get `gradcheck` to "
     "pass, and then try `gradgradcheck`.",
-    "Only the inputs and outputs of `forward` come back from `ctx.saved_tensors` with a "
-    "history. Which tensor in your backward is neither?",
-    "Save `b1` instead of `h`, and work `h` out again in backward.",
+    "Only the inputs and outputs of `forward` are connected to the graph when you read them from "
+    "`ctx.saved_tensors`. Which of your saved tensors is not an input or an output?",
+    "Save `b1` instead of `h`, and compute `h` again in backward.",
 )
 PRAISE = "First and second derivatives are right, whether or not the incoming gradient varies."

@@ -26,19 +26,19 @@ def reference(grad: Tensor, h: Tensor) -> Tensor:
 
 
 SUSPECTS = {
-    "The cap is missing: from 6 upwards the gradient is 0.": (
+    "The cap is missing. Where `h` is 6 or more, the gradient must be 0.": (
         lambda grad, h: torch.where(h > 0, grad, 0.1 * grad)
     ),
-    "The leak is missing: at 0 and below, a tenth of the gradient gets through.": (
+    "The leak is missing. Where `h` is 0 or less, the result must be `0.1 * grad`.": (
         lambda grad, h: grad * ((h > 0) & (h < 6))
     ),
     "Below 0 this returns the slope, 0.1. It still has to multiply `grad`.": (
         lambda grad, h: torch.where(h < 6, torch.where(h > 0, grad, 0.1), 0)
     ),
-    "These are the slopes alone. Each has to multiply its element of `grad`.": (
+    "This returns only the slopes. Multiply each slope by its element of `grad`.": (
         lambda grad, h: reference(torch.ones_like(grad), h)
     ),
-    "A mask was made from `grad`. It is `h` that decides which branch an element took.": (
+    "A mask was made from `grad`. The loop's `if` tests `h`, so make the masks from `h`.": (
         lambda grad, h: torch.where(h < 6, torch.where(grad > 0, grad, 0.1 * grad), 0)
     ),
 }
@@ -52,8 +52,8 @@ def verify(answer: Any, trial: Trial) -> None:
         return {"grad": grad, "h": h}
 
     cause = (
-        "Python asked a whole mask for one yes or no. `if`, `and`, `or` and `0 < h < 6` all do "
-        "that. Combine masks with `&` and `|`, and choose with `torch.where`."
+        "Python tried to turn a whole mask into one yes or no. `if`, `and`, `or` and `0 < h < "
+        "6` all do that. Combine masks with `&` and `|`, and select values with `torch.where`."
     )
     with explaining({"Boolean value of Tensor": cause}):
         for shape in ((7, 13), (3, 5, 7), (29,)):
@@ -68,13 +68,14 @@ def verify(answer: Any, trial: Trial) -> None:
     for corner, slope in ((0, 0.1), (6, 0)):
         if not math.isclose(found := at(1, corner), slope, abs_tol=1e-6):
             raise Wrong(
-                f"At exactly {corner} the loop takes the slope {slope:g}, and yours is {found:g}. "
-                "See which of its comparisons are strict."
+                f"At exactly {corner} the loop uses the slope {slope:g}, and yours is {found:g}. "
+                "Check where the loop has `<` and where it has `<=`."
             )
     if at(math.inf, 7) != 0:
         raise Wrong(
-            "Above the cap the loop writes 0 whatever arrives, and here an infinite gradient gets "
-            "through: infinity times 0 is NaN. Select the zeros instead of multiplying by them."
+            "Above the cap, the loop writes 0 even if the gradient is infinite. Your version does "
+            "not. Remember that infinity times 0 is NaN. Select the zeros with `torch.where`, "
+            "instead of multiplying by a mask."
         )
     for h in (-1, 3):
         if (found := at(math.inf, h)) != math.inf:
@@ -89,8 +90,8 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "capped-mask"
 HINTS = (
-    "Three branches are two choices, one after the other, and each choice is a `torch.where`.",
+    "One `torch.where` chooses between two values. For three branches, use it twice.",
     "Both alternatives of a `torch.where` may be tensors, such as `grad` and `0.1 * grad`.",
     "First choose by `h > 0`. Then keep that result where `h < 6`, and put 0 elsewhere.",
 )
-PRAISE = "It agrees with the loop, corners included, in a fixed number of calls."
+PRAISE = "It agrees with the loop, also at 0 and 6, and its number of calls is fixed."

@@ -49,7 +49,7 @@ def verify(answer: Any, trial: Trial) -> None:
     }
     for situation, inputs in situations.items():
         trial.compare(backward, reference, inputs, outputs=NAMES, situation=situation)
-    advice = "The batch dimensions may have been transposed on their way here."
+    advice = "The caller may have transposed the batch dimensions."
     trial.probe("input layouts", backward, draw(3, 5), advice=advice)
 
     small, large = draw(2, 3), draw(23, 25, n_in=53, n_out=59)
@@ -64,18 +64,18 @@ def verify(answer: Any, trial: Trial) -> None:
     size, shape = allocations.biggest
     if size > 2 * inputs["w"].nbytes:
         raise Wrong(
-            f"The numbers are right, but on the way it makes a tensor of shape {tuple(shape)}, "
-            f"{size / inputs['w'].nbytes:.0f} times the size of `w`. Merge the batch dimensions "
-            "before the product, and the product does the summing."
+            f"The numbers are right, but it makes a temporary tensor of shape {tuple(shape)}, "
+            f"which is {size / inputs['w'].nbytes:.0f} times the size of `w`. Merge the batch "
+            "dimensions first, so that one matrix product does the whole sum."
         )
 
 
 NAME = "linear-any-batch"
 HINTS = (
-    "`grad_x` is right already. For the other two, make `grad` and `x` into matrices with one "
-    "row for each token, whatever shape they came in.",
-    "`t.reshape(-1, t.shape[-1])` does that, and turns a vector into a single row too.",
+    "`grad_x` is already right. For `grad_w` and `grad_b`, reshape `grad` and `x` into matrices "
+    "with one row for each token.",
+    "`t.reshape(-1, t.shape[-1])` makes such a matrix. It also turns a vector into one row.",
     "With matrices of shapes (rows, out) and (rows, in), only one product has the shape of "
     "`w`. The bias gradient is a sum over the same rows.",
 )
-PRAISE = "Right for any batch shape, and the product does the summing."
+PRAISE = "It is right for any batch shape, and one matrix product does the whole sum."

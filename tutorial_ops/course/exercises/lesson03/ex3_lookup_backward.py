@@ -36,9 +36,9 @@ def _overwritten(grad: Tensor, ids: Tensor, table_rows: int) -> Tensor:
 
 AVERAGED = "A row that was used several times gets the sum of its gradients, not their average."
 OVERWRITTEN = (
-    "Where an id occurs more than once, only one of its gradients survives. `table[ids] += grad` "
-    "reads all the rows, adds, and then writes them over each other, as plain assignment and "
-    "`scatter_` do. Use an operator that accumulates."
+    "Where an id occurs more than once, only one of its gradients survives. With `table[ids] "
+    "+= grad`, a later write to a row replaces an earlier one. The same happens with "
+    "assignment and with `scatter_`. Use an operator that adds every value to its row."
 )
 
 
@@ -74,7 +74,7 @@ def verify(answer: Any, trial: Trial) -> None:
     shortcuts = {"embedding_dense_backward", "embedding"}
     trial.trying("2 sequences of 3 ids")
     trial.forbid(shortcuts, backward, *small.values(), because=because)
-    advice = "One call can send every row of `grad` to its place."
+    advice = "One operator call can add every row of `grad` to the right row of the table."
     require_no_loop(backward, small, large, trial, advice)
     require_any_dtype(backward, small, trial)
 
@@ -83,9 +83,9 @@ NAME = "lookup-backward"
 HINTS = (
     "Flatten `ids` to a vector and `grad` to a matrix, with one row for each id. What should "
     "happen when the same id occurs twice?",
-    "A mask and a product will do it: compare the ids with `torch.arange(table_rows)`, and "
-    "multiply that matrix of zeros and ones by the rows. For a real vocabulary the mask is "
-    "huge, though, and there is an operator that needs none.",
+    "One way is to compare the ids with `torch.arange(table_rows)`, on the same device. That gives "
+    "a matrix of zeros and ones, which you multiply by the rows of `grad`. For a large table that "
+    "matrix is huge, so it is better to use an operator that needs no mask.",
     "Start from `grad.new_zeros(...)`, and look up `Tensor.index_add_`.",
 )
 PRAISE = "Repeated ids add up, for any batch shape, in a fixed number of calls."

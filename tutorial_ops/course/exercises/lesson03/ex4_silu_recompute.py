@@ -66,9 +66,8 @@ SUSPECTS = {
     "The slope used is σ(h) alone. The product rule gives a second term.": (
         _with_slope(torch.sigmoid)
     ),
-    "The slope used is the sigmoid's own. SiLU is h times σ(h), so it needs the product rule.": (
-        _with_slope(lambda h: h.sigmoid() * (1 - h.sigmoid()))
-    ),
+    "The slope used is the sigmoid's own derivative. SiLU is h times σ(h), so use the product "
+    "rule.": (_with_slope(lambda h: h.sigmoid() * (1 - h.sigmoid()))),
     "The slope used is h·σ(1 − σ) alone. The product rule also differentiates the h in front.": (
         _with_slope(lambda h: F.silu(h) * (1 - h.sigmoid()))
     ),
@@ -94,8 +93,8 @@ def verify(answer: Any, trial: Trial) -> None:
     inputs = mlp_inputs(trial, 3, 37, sizes=(5, 101, 3))
     if (kept := hidden_tensors_kept(mlp, inputs)) > 1.1:
         raise Wrong(
-            f"The numbers are right, but it saves {kept:g} hidden tensors, and one is enough. "
-            "Which one gives you the others without a matrix product?"
+            f"The numbers are right, but it saves {kept:g} hidden tensors, and one is enough. Save "
+            "the one from which you can compute the others without a matrix product."
         )
     with MatrixProducts() as trace:
         both_passes(mlp, inputs.values())
@@ -108,8 +107,8 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "silu-recompute"
 HINTS = (
-    "Start from `ReluMLP`. Backward needs both `h` and `a`. One follows from the other "
-    "elementwise, but only in one direction.",
+    "Start from `ReluMLP`. Backward needs both `h` and `a`. Can you compute `a` from `h`? Can you "
+    "compute `h` from `a`?",
     "Save `h`. In backward, `s = torch.sigmoid(h)` gives both `a = h * s` and the slope.",
     "By the product rule the slope is `s + h * s * (1 - s)`. It multiplies `grad_y @ w2`, in "
     "the place of ReLU's mask.",

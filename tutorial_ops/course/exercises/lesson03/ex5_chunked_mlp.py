@@ -74,15 +74,15 @@ def verify(answer: Any, trial: Trial) -> None:
     for situation, batch in situations.items():
         inputs = mlp_inputs(trial, *batch)
         trial.compare(mlp, reference, inputs, suspects=SUSPECTS, situation=situation)
-    advice = "The numbers are right, but each trip round the loop should handle 64 rows at once."
+    advice = "The numbers are right, but each iteration of the loop should handle 64 rows at once."
     trial.probe("loops", mlp, mlp_inputs(trial, 5), advice=advice)
 
     trial.trying("2 sequences of 761 tokens, and 301 hidden units")
     inputs = mlp_inputs(trial, 2, 761, sizes=(5, 301, 3))
     if hidden_tensors_kept(mlp, inputs) > 0.1:
         raise Wrong(
-            "The numbers are right, but the hidden layer or its mask is still held after forward, "
-            "whole or in pieces. Save only the inputs, and recompute each chunk in backward."
+            "The numbers are right, but a hidden tensor or its mask is still held after forward, "
+            "whole or in chunks. Save only the inputs, and recompute each chunk in backward."
         )
     with Allocations() as forward:
         mlp(*inputs.values())
@@ -110,7 +110,7 @@ HINTS = (
     "`as_rows(x).split(64)` gives the chunks, with a shorter one at the end if need be. Save "
     "only `x` and the weights. Make the output first, and copy each chunk's result into it.",
     "In backward, split `grad_y` in the same way, and recompute `a` for one chunk at a time.",
-    "The chunks' shares of `grad_x` are joined with `torch.cat`. Their shares of the weight "
-    "gradients are added, starting from zeros.",
+    "Join the chunks of `grad_x` with `torch.cat`. For each weight, start with a gradient of "
+    "zeros, and add each chunk's gradient to it.",
 )
 PRAISE = "The gradients are right, and the whole hidden layer never exists in either pass."
