@@ -30,7 +30,7 @@ WRONG = {
             "Calls `contiguous()`",
             {ELEMENT: "x.contiguous().data_ptr<float>()[i * columns + j]"},
             "copies",
-            reply="That is the other honest way. This exercise is about the first.",
+            reply="A copy gives the right sums, but this exercise asks you to follow the strides.",
         ),
         Answer("any rank", {"x.dim() == 2": "x.dim() >= 2"}, "accepts three dimensions"),
     ],
@@ -45,8 +45,8 @@ WRONG = {
             "`gridDim.x` for `blockDim.x`",
             {"blockDim.x": "gridDim.x"},
             "the blocks overlap",
-            reply="One counts blocks, and the other the threads of a block. Which do you step "
-            "over?",
+            reply="`gridDim.x` counts blocks, and `blockDim.x` counts the threads in a block. "
+            "How many elements does one block cover?",
         ),
         Answer("one too far", {"i < rows": "i <= rows"}, "lets a spare thread through"),
         Answer(
@@ -88,8 +88,8 @@ WRONG = {
             "Takes the pointer of `x` as it comes",
             {"x.contiguous()": "x"},
             "memory that is dense",
-            reply="The kernel reads `x[0]`, `x[1]` and so on. For which tensors is that reading "
-            "order?",
+            reply="The kernel reads `x[0]`, `x[1]` and so on. Which tensors store their "
+            "elements in that order?",
         ),
         Answer(
             "Mends the layout and stops",
@@ -185,8 +185,8 @@ WRONG = {
             "Reads `x[i]`",
             {"row * row_stride + column * column_stride": "i"},
             "use the two strides",
-            reply="Two parameters are unused. Turn `i` into a row and a column, and then follow "
-            "exercise 1.",
+            reply="Two parameters are unused. Turn `i` into a row and a column, and multiply "
+            "each by its stride.",
         ),
         Answer(
             "bias last", {" + bias[column]": "", "v)));": "v))) + bias[column];"}, "before GELU"
@@ -281,11 +281,11 @@ RIGHT = {
 
 NOTES = {
     "cpp-row-sums": (
-        "Every edit is a build of some seconds. Have them fill both gaps before they run it."
+        "Each build takes a while. Ask learners to fill both gaps before they run the cell."
     ),
     "kernel-add-bias": ("Draw two blocks of four threads on the board, and number them both ways."),
     "cuda-launcher": (
-        "The check lists all the faults that it can see, so have them read to the end "
+        "The check lists all the bugs that it finds, so ask learners to read to the end "
         "before they build again."
     ),
 }

@@ -52,12 +52,12 @@ def _misreadings(down: int, across: int, offset: int) -> dict[str, tuple[tuple[i
             (COLUMNS, 1),
             offset,
         ),
-        "It finds each row, then takes neighbours in memory. Columns have a stride too.": (
+        "It finds each row, but then ignores the stride of the columns, `x.stride(1)`.": (
             (down, 1),
             offset,
         ),
-        "Each is that of the first row. A pointer takes one index, and C++ reads `in[a, b]` as "
-        "`in[b]`: add the steps down to the steps across.": ((0, across), offset),
+        "Each sum is the first row's sum. A pointer takes one index, and C++ reads `in[a, b]` as "
+        "`in[b]`: compute one offset from both strides.": ((0, across), offset),
         "The strides are swapped: `i` goes with `x.stride(0)`.": ((across, down), offset),
         "The pointer already includes the storage offset, so do not add it again.": (
             (down, across),
@@ -85,7 +85,7 @@ def verify(answer: Any, trial: Trial) -> None:
             if _agree(y, x[:, -1:]):
                 raise Wrong("Each sum is just the last element of its row: use `+=`, not `=`.")
         trial.compare(row_sums, lambda x: x.sum(1), {"x": x}, situation=layout)
-        because = "Read each element where it lies, through the pointer and the strides."
+        because = "Read each element directly, using the pointer and the strides."
         trial.forbid({"sum", "select"}, row_sums, x, because=because)
         if {"clone", "copy_", "_to_copy"} & set(trial.calls(row_sums, x)):
             raise Wrong(f"The sums are right, but it copies `x` first. {because}")

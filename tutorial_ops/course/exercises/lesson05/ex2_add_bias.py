@@ -81,4 +81,4 @@ HINTS = (
     "In a contiguous matrix, `i = row * columns + column`. C++ has Python's `%`, and its `/` "
     "on integers is Python's `//`.",
 )
-PRAISE = "One element for each thread, and no thread strays outside a tensor."
+PRAISE = "One element for each thread, and no thread goes outside a tensor."

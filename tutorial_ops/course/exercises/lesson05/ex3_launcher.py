@@ -94,7 +94,7 @@ def _wrong_layout(softsign: Launcher, x: Tensor, trial: Trial) -> Iterator[str]:
                 "keeps its argument's order in memory, so give it the tensor that the kernel reads."
             )
         else:
-            yield "A view such as `x[:, ::2]` goes wrong: the kernel needs memory that is dense."
+            yield "The result is wrong for `x[:, ::2]`. The kernel needs memory that is dense."
     trial.trying("")  # the other faults have nothing to do with the last layout
 
 
@@ -202,11 +202,12 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "cuda-launcher"
 HINTS = (
-    "Go through the launcher's duties in order: layout, an empty tensor, the number of blocks, "
-    "dtype, stream, and the check afterwards.",
+    "Fix these in order: the layout, an empty tensor, the number of blocks, the dtype, "
+    "the stream, and the check after the launch.",
     "Name the contiguous copy, `const at::Tensor dense = x.contiguous();`, and make `y` with "
     "`at::empty_like(dense)`. Rounded up, n / threads is `(n + threads - 1) / threads`.",
-    "Put the launch inside `AT_DISPATCH_FLOATING_TYPES_AND_HALF`, with `scalar_t` for `float`. "
-    "It takes four values: `<<<blocks, threads, 0, CURRENT_STREAM()>>>`.",
+    "Put the launch inside `AT_DISPATCH_FLOATING_TYPES_AND2` or "
+    "`AT_DISPATCH_FLOATING_TYPES_AND_HALF`, and write `scalar_t` in place of `float`. "
+    "The launch takes four values: `<<<blocks, threads, 0, CURRENT_STREAM()>>>`.",
 )
-PRAISE = "Any size, layout and both dtypes, on PyTorch's stream, and a refused launch raises."
+PRAISE = "It handles any size and layout in both dtypes, uses the right stream, and checks errors."

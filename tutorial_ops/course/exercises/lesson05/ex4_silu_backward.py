@@ -38,8 +38,8 @@ ADVICE = dict.fromkeys(
     "The last block has spare threads, and they must stop before they read or write anything.",
 )
 OVERFLOW = (
-    "An exponential overflows at large inputs, and may then meet a zero or another infinity. "
-    "1 / (1 + ∞) is a safe 0, so compute σ first, as a float, and write σ′ in terms of it."
+    "An exponential overflows at large inputs, and ∞ × 0 or ∞ / ∞ then gives a NaN. "
+    "1 / (1 + ∞) is simply 0, so compute σ first, as a float, and write σ′ in terms of it."
 )
 
 

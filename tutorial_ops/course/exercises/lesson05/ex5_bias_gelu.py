@@ -112,8 +112,8 @@ def verify(answer: Any, trial: Trial) -> None:
 NAME = "kernel-bias-gelu"
 HINTS = (
     "Let `i` count the elements of `y`, in a grid-stride loop.",
-    "`i / columns` and `i % columns` are the row and the column. Exercise 1 turned those into "
-    "a place in `x`.",
+    "`i / columns` and `i % columns` are the row and the column. Multiply each by its stride, "
+    "and add the products to get the offset in `x`.",
     "The loop starts at the thread's own index, and steps by the size of the grid, "
     "`int64_t(gridDim.x) * blockDim.x`.",
 )
