@@ -17,21 +17,21 @@ WRONG = {
             "Saves `x`",
             {"backward(y)": "backward(x)"},
             "handed the input",
-            reply="Print the schema, and read the second argument's name. Which tensor was in "
-            "lesson 02's formula?",
+            reply="Print the schema, and read the name of the second argument. Is that the input "
+            "or the output of softmax?",
         ),
         Answer(
             "Passes the output first",
             {"(grad, saved,": "(saved, grad,"},
             "arguments are swapped",
-            reply="Both are tensors of one shape, so nothing objects. Only the schema's names "
-            "tell them apart.",
+            reply="The two tensors have the same shape, so there is no error. In which order "
+            "does the schema name them?",
         ),
         Answer(
             "Writes −1 for `dim`",
             {"saved, ctx.dim": "saved, -1"},
             "and backward along -1",
-            reply="What did forward leave on `ctx`, and why?",
+            reply="Why did forward store `dim` on `ctx`?",
         ),
         Answer(
             "by formula",
@@ -45,7 +45,8 @@ WRONG = {
             "Still calls `at::native::`",
             {"return at::": "return at::native::"},
             "dispatcher never saw",
-            reply="Count the pairs of colons. Which name is the operator, and which the kernel?",
+            reply="Compare `at::native_` with `at::native::`. Which starts the name of an "
+            "operator, and which the name of a kernel?",
         ),
         Answer(
             "Makes only some arguments dense",
@@ -68,8 +69,8 @@ WRONG = {
             "Deletes `ctx.kept = None` and stops",
             {SAVE: "ctx.kept = x, mean, rstd, w, b", "ctx.saved_tensors": "ctx.kept"},
             "as a plain attribute",
-            reply="They now outlive backward. Who knows when they can be freed, and how do you "
-            "hand them over?",
+            reply="The tensors now stay in memory after backward. How can you let autograd "
+            "decide when to free them?",
         ),
         Answer(
             "Keeps `if training`",
@@ -81,7 +82,8 @@ WRONG = {
             "Keeps the mask of three `True`",
             {MASK: "[True, True, True]"},
             "`output_mask` is [True, True, True]",
-            reply="Freeze the weight. Who receives the gradient that you computed for it?",
+            reply="Suppose that the weight is frozen. What happens to the gradient that you "
+            "computed for it?",
         ),
         Answer(
             "built in",
@@ -94,7 +96,7 @@ WRONG = {
             "Moves `x` and not `grad`",
             {"grad.movedim(1, -1)": "grad"},
             "Move the gradient's channels",
-            reply="Four tensors cross between the two orders. List them.",
+            reply="Four tensors need their channels moved. Which are they?",
         ),
         Answer(
             "`reshape` to put the channels last",
@@ -140,7 +142,8 @@ WRONG = {
             "Expands one zero to be the mean",
             {"torch.zeros_like(rstd)": "rstd.new_zeros(()).expand_as(rstd)"},
             "one number for each of the 15 rows",
-            reply="How many bytes does that tensor occupy? This is the lesson's own crash.",
+            reply="How many bytes does that tensor occupy? Compare it with the gradient of a "
+            "sum, which caused the lesson's crash.",
         ),
         Answer(
             "Squares `x` in float16",
@@ -205,10 +208,10 @@ RIGHT = {
 
 NOTES = {
     "native-softmax": (
-        "The skill is finding the operator with `Trace`, so do not give its name away."
+        "The exercise practises finding an operator with `Trace`, so do not tell learners its name."
     ),
     "group-norm-strides": (
-        "Every edit is a build. A recent torch forgives these strides, but the check "
-        "watches what reaches the kernel."
+        "Each edit needs a new build, which takes time. Recent versions of torch handle these "
+        "strides, but the check still requires contiguous tensors."
     ),
 }

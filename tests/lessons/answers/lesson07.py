@@ -34,7 +34,7 @@ WRONG = {
             "Two tensors in backward",
             {"3 * n": "2 * n"},
             "needs the saved input",
-            reply="At which x does backward take the slope? Where does it get that?",
+            reply="Backward computes the derivative at `x`. Where does it get `x` from?",
         ),
         Answer(
             "Counts saving as a write",
@@ -69,7 +69,8 @@ WRONG = {
             "Changes the index to `p * channels + c`",
             {"c * pixels + p": "p * channels + c"},
             "keep the index",
-            reply="You may change the order of the visits. Did the data move?",
+            reply="You changed the order of the reads. Did the layout of the data in memory "
+            "change?",
         ),
         Answer(
             "Keeps the channels inside",
@@ -106,19 +107,19 @@ WRONG = {
             "Counts the loads and not the store",
             {"store(y + i, n)": "store(y + i)"},
             "writes `y[203]`",
-            reply="Which of the three accesses does the damage?",
+            reply="There are two loads and one store. Which of them can overwrite other memory?",
         ),
         Answer(
             "Stops at the last whole vector",
             {"i < size;": "i + Vec::size() <= size;"},
             "after the last whole vector",
-            reply="With 203 elements and 8 lanes, who does the last 3?",
+            reply="With 203 elements and 8 lanes, which code handles the last 3 elements?",
         ),
         Answer(
             "Passes `size - i` as the count",
             {COUNT: "size - i"},
             "must be from 0 to `Vec::size()`",
-            reply="What is that count on the first turn?",
+            reply="What is that count in the first iteration?",
         ),
         Answer("eight lanes", {"i += Vec::size()": "i += 8"}, "relies on the number 8"),
         Answer("one lane", {COUNT: "1", "i += Vec::size()": "++i"}, "only 0% of `x` in vectors"),
@@ -133,7 +134,8 @@ WRONG = {
             "Still divides the images",
             BY_IMAGE,
             "One thread writes `out[0]`",
-            reply="Which elements of `out` does each thread write? Divide those instead.",
+            reply="Which elements of `out` does each thread write? Give each thread different "
+            "elements.",
         ),
         Answer(
             "a lock",
@@ -156,7 +158,8 @@ WRONG = {
             "Declares `sum` outside the lambda",
             {"float sum = 0;": "sum = 0;", THREADS: f"  float sum;\n{THREADS}"},
             "declared outside the lambda",
-            reply="`[&]` shares it. How many copies of `sum` are there?",
+            reply="With `[&]`, the lambda uses the outer variable itself. How many copies of "
+            "`sum` are there?",
         ),
     ],
     "tiled-backward": [
@@ -186,7 +189,7 @@ WRONG = {
             "Stores whole vectors into the running sums",
             {"store(&sum_g[p], n)": "store(&sum_g[p])"},
             "`std::vector` of its",
-            reply="Your own arrays have a tail too.",
+            reply="Your arrays of sums also have a tail. What does the last `store` write?",
         ),
     ],
 }
@@ -292,6 +295,6 @@ RIGHT = {
 
 NOTES = {
     "roofline-bound": (
-        "No check in this lesson uses a clock, so a slow laptop passes as a fast one does."
+        "No check in this lesson measures time, so a slow laptop is no disadvantage."
     ),
 }

@@ -12,8 +12,8 @@ VECTOR_BYTES = 32  # of at::vec's portable form
 PADDING = 256  # bytes after each allocation of scratch memory
 
 _TAIL_ADVICE = (
-    "A vector touches all of its lanes unless it is given a count, and that goes for `loadu` and "
-    "`store` alike."
+    "Without a count, `loadu` reads a whole vector and `store` writes a whole vector. Give both "
+    "a count for the tail."
 )
 
 
@@ -34,8 +34,8 @@ class Run:
         is_vector = accesses[:, 0] >= VECTOR_READ
         if (is_vector & ((accesses[:, 2] > VECTOR_BYTES) | (accesses[:, 2] < 0))).any():
             raise Wrong(
-                "The count of a `loadu` or `store` must be from 0 to `Vec::size()`. Some versions "
-                "of PyTorch forgive a larger one, and others overwrite memory."
+                "The count of a `loadu` or `store` must be from 0 to `Vec::size()`. With a "
+                "larger count, some versions of PyTorch overwrite memory."
             )
         # From here on there is a row for each four bytes touched.
         widths = (accesses[:, 2] + 3) // 4
@@ -87,9 +87,11 @@ class Run:
         """An output starts as NaN, which stays where it is skipped or only added to."""
         count, size = int(self.tensors[name].isnan().sum()), self.tensors[name].numel()
         if count == size == 1:
-            raise Wrong(f"`{name}[0]` holds rubbish. {advice}")
+            raise Wrong(f"`{name}[0]` holds an uninitialised or NaN value. {advice}")
         if count:
-            raise Wrong(f"{count} of the {size} elements of `{name}` hold rubbish. {advice}")
+            raise Wrong(
+                f"{count} of the {size} elements of `{name}` are uninitialised or NaN. {advice}"
+            )
 
     def require_values(
         self, name: str, expected: Tensor, verdict: str, suspects: Mapping[str, Tensor]
@@ -115,7 +117,7 @@ class Run:
         if share < 0.8:
             raise Wrong(
                 f"The numbers are right, but it {verb} only {share:.0%} of `{name}` in vectors. "
-                "Single floats are for the tail at most."
+                "Use single floats only for the tail."
             )
 
     def require_no_race(self, advice: str) -> None:
@@ -133,9 +135,9 @@ class Run:
                         element = f"`{name}[{(address - start) // 4}]`"
                         raise Wrong(f"One thread writes {element} while another uses it. {advice}")
                 raise Wrong(
-                    "The threads race on a variable or a buffer that was declared outside the "
-                    "lambda or the parallel loop, so that they all have the same one. Give each "
-                    "thread its own, by declaring it inside."
+                    "The threads share a variable or an array that is declared outside the "
+                    "lambda or the parallel loop. That is a race condition. Declare it inside, "
+                    "so that each thread has its own."
                 )
 
     def require_separate_reads(self, name: str) -> None:
@@ -161,10 +163,11 @@ class Run:
             return
         if (self._thread[self._near(name)] >= 0).float().mean() >= 0.5:
             raise Wrong(
-                "One thread does all the work. `at::parallel_for` splits a range only if it is "
-                "longer than the grain, which counts the range's own steps and not elements."
+                "One thread does all the work. `at::parallel_for` splits a range only if the "
+                "range is longer than the grain. The grain counts indices of that range, and not "
+                "elements of the tensor."
             )
         raise Wrong(
-            f"Most of `{name}` is read by one thread at a time: outside the parallel loop, under "
-            "a lock, or in a range that is no longer than its grain."
+            f"Most of `{name}` is read by one thread at a time. This happens outside the parallel "
+            "loop, under a lock, or when the range is no longer than the grain."
         )

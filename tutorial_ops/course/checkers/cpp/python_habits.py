@@ -150,6 +150,7 @@ def _dangling_pointers(code: str) -> Found:
         yield (
             match.start(),
             "This keeps a pointer into a temporary tensor. The tensor has no name, so C++ frees "
-            "it at the `;`, and the pointer is left dangling. Name it first, as in "
-            "`const at::Tensor dense = x.contiguous();`, and take the pointer from that.",
+            "it at the `;`. The pointer is left dangling: it points at freed memory. Give the "
+            "tensor a name first, as in `const at::Tensor dense = x.contiguous();`, and take the "
+            "pointer from that variable.",
         )

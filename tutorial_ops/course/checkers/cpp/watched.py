@@ -116,7 +116,10 @@ class Watched:
             *(ctypes.c_int64(value) for value in arguments if isinstance(value, int)),
         )
         if log[2] > MOST_EVENTS:
-            raise Wrong("It goes through its data many times more often than the job needs.")
+            raise Wrong(
+                "It makes far more memory accesses than this task needs. Check the limits of "
+                "your loops."
+            )
         run = Run(tensors, starts, 4 * gap, events[: log[2]])
         run.require_within_bounds()
         return run

@@ -37,8 +37,8 @@ def examine_call(softmax: Any, x: Tensor, dim: int, trial: Trial) -> None:
     values = x.detach().cpu()
     if holds("output", values):
         raise Wrong(
-            "The kernel was handed the input, `x`. Its schema calls that argument `output`: the "
-            "derivative of softmax is written in terms of its result."
+            "The kernel was handed the input, `x`, but its schema calls that argument `output`. "
+            "The derivative of softmax is computed from the result of softmax, so save `y`."
         )
     if holds("grad_output", values.softmax(dim)):
         raise Wrong("The first two arguments are swapped: the incoming gradient comes first.")
@@ -46,8 +46,9 @@ def examine_call(softmax: Any, x: Tensor, dim: int, trial: Trial) -> None:
         raise Wrong(f"Forward worked along dimension {dim}, and backward along {call['dim']}.")
     if call["input_dtype"] != x.dtype:
         raise Wrong(
-            f"`input_dtype` is {call['input_dtype']}, and the input was {x.dtype}. The CPU's "
-            "kernel lets that pass, but CUDA's raises. Take the dtype from a tensor."
+            f"`input_dtype` is {call['input_dtype']}, but the input was {x.dtype}. The CPU's "
+            "kernel accepts that, but CUDA's raises an error. Take the dtype from the saved "
+            "tensor."
         )
 
 
@@ -65,7 +66,7 @@ HINTS = (
     "`trace.calls` for an operator with `backward` in its name.",
     "Print `aten._softmax_backward_data.default._schema`, and read the names of the arguments. "
     "Which tensor from the forward pass does it want?",
-    "It takes the incoming gradient, the *output* of softmax, the dimension, and the dtype of "
-    "the input, which here is that of the output too.",
+    "The operator takes the incoming gradient, the *output* of softmax, the dimension and the "
+    "dtype of the input. Here the input and the output have the same dtype.",
 )
 PRAISE = "You found the kernel that autograd uses, and gave it what its schema asks for."

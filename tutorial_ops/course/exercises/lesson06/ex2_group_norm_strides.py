@@ -53,16 +53,17 @@ def attempt(backward: Any, tensors: dict[str, Tensor]) -> None:
     if not calls.arguments:
         raise Wrong(
             "The dispatcher never saw a call of `native_group_norm_backward`. A function in "
-            "`at::native::` is the kernel itself; the operator of the same name is in `at::`."
+            "`at::native::` is a kernel, and skips the dispatcher. Call the operator of the same "
+            "name in `at::`."
         )
     for name, in_schema in IN_SCHEMA.items():
         given = calls.arguments[0][in_schema]
         if given is not None and not given.is_contiguous():
             raise Wrong(
-                f"`{name}` reached the kernel with strides {given.stride()}, and some versions "
-                "read it as if it were dense. Every tensor needs the same care. Remember that "
-                "`contiguous()` returns a tensor and leaves the old one as it was, and that "
-                "`clone()` can keep the strides."
+                f"`{name}` reached the kernel with strides {given.stride()}, and some versions of "
+                f"torch read it as if it were contiguous. Pass `{name}.contiguous()`. That call "
+                "returns a tensor, and does not change the original. `clone()` is not enough, "
+                "because it can keep the strides."
             )
 
     x, weight = (tensors[name].cpu().double().requires_grad_() for name in ("x", "weight"))
@@ -81,8 +82,9 @@ def attempt(backward: Any, tensors: dict[str, Tensor]) -> None:
             )
         if relative_error(actual, right) > 256 * torch.finfo(torch.float32).eps:
             raise Wrong(
-                f"The gradient of `{name}` is wrong, though the kernel got dense tensors. Compare "
-                "the order of the arguments with the schema, and see that no value was changed."
+                f"The gradient of `{name}` is wrong, although the kernel got contiguous tensors. "
+                "Compare the order of the arguments with the schema, and check that you changed "
+                "no values."
             )
 
 
@@ -113,10 +115,10 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "group-norm-strides"
 HINTS = (
-    "There are two changes: which function is called, and what it is handed. Compare the two "
-    "routes in `routes_source`.",
+    "You need to change which function is called, and the arguments that it gets. Compare the "
+    "two routes in `routes_source`.",
     "`at::native_group_norm_backward` goes through the dispatcher, with the same arguments.",
-    "The kernel takes a pointer from each of its five tensors. Pass `grad.contiguous()`, and "
-    "likewise for the other four.",
+    "The kernel takes a pointer from each of its five tensors. Pass `grad.contiguous()`, and do "
+    "the same for the other four.",
 )
-PRAISE = "The call goes through the dispatcher, and the kernel gets only dense tensors."
+PRAISE = "The call goes through the dispatcher, and the kernel gets only contiguous tensors."

@@ -87,7 +87,7 @@ def verify(answer: Any, trial: Trial) -> None:
         y.backward(trial.randn(*y.shape, requires_grad=False))
     except (AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise Wrong(
-            "Backward fails in eval mode. `eval()` does not turn gradients off, so save regardless."
+            "Backward fails in eval mode. `eval()` does not turn gradients off, so always save."
             f"\nIt raised {type(error).__name__}: {error}"
         ) from None
     trial.compare(evaluating, reference, inputs, situation="after `eval()`")
@@ -102,11 +102,12 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "layer-norm-wrapper"
 HINTS = (
-    "Each of the three faults takes over a decision that is autograd's: when to free, whether "
-    "to save, and what to compute.",
-    "`ctx.save_for_backward` frees at the right time, and keeps nothing under `no_grad`. The "
-    "Function then has no use for `training`.",
-    "`ctx.needs_input_grad` has an entry for each argument of `forward`, and the first three "
-    "are the mask. If you remove an argument, return one `None` fewer.",
+    "The wrapper makes three decisions that it should leave to autograd: whether to save the "
+    "tensors, when to free them, and which gradients to compute.",
+    "With `ctx.save_for_backward`, autograd frees the tensors at the right time, and keeps "
+    "nothing under `no_grad`. The Function then does not need the argument `training`.",
+    "`ctx.needs_input_grad` has one entry for each argument of `forward`. Use the first three as "
+    "the mask. If you remove an argument of `forward`, also remove one `None` from what "
+    "`backward` returns.",
 )
 PRAISE = "It runs backward twice, works in eval mode, and computes only what is needed."

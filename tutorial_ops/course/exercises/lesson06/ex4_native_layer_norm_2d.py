@@ -58,11 +58,12 @@ def with_gradient_unmoved(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -
 
 
 SUSPECTS = {
-    "`reshape` and `view` regroup numbers that are neighbours in order, and the channels of a "
-    "pixel are not. Move the dimension with `movedim` or `permute`.": by_reshaping,
-    "The incoming gradient is (N, C, H, W), like the output, and the kernel read it as if its "
-    "channels came last. It counts the elements and no more, so nothing raised. Move the "
-    "gradient's channels as you moved those of `x`.": with_gradient_unmoved,
+    "`reshape` and `view` only regroup numbers, and keep them in the same order. So they cannot "
+    "bring the channels of a pixel together. "
+    "Move the dimension with `movedim` or `permute`.": by_reshaping,
+    "The incoming gradient has shape (N, C, H, W), but the kernel read it as if its channels came "
+    "last. The number of elements was right, so there was no error. "
+    "Move the gradient's channels as you moved those of `x`.": with_gradient_unmoved,
 }
 
 
@@ -90,8 +91,8 @@ NAME = "native-layer-norm-2d"
 HINTS = (
     "The kernels normalise the *last* dimensions. `x.movedim(1, -1)` puts the channels there, "
     "and `movedim(-1, 1)` puts them back.",
-    "Four tensors cross between the two orders: `x` and the incoming gradient on the way in, "
-    "`y` and `grad_x` on the way out. `mean` and `rstd` go back just as they came.",
+    "Move the channels to the end in `x` and in the incoming gradient. Move them back in `y` and "
+    "in `grad_x`. Pass `mean` and `rstd` to the backward kernel unchanged.",
     "Pass `ctx.needs_input_grad[:3]` as the mask. `grad_x` is then None when `x` needs no "
     "gradient, so test for that before you move its channels.",
 )

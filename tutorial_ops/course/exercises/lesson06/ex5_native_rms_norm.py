@@ -67,13 +67,15 @@ def uncorrected(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 
 
 SUSPECTS = {
-    "This is LayerNorm: RMSNorm subtracts no mean, so the forward kernel is of no use.": centred,
-    "The kernel still subtracts r·mean(h), the term that comes from LayerNorm's centring, even "
-    "when the mean that you hand it is zero. Add that term back.": uncorrected,
+    "Your forward pass computes LayerNorm. RMSNorm subtracts no mean, so you cannot use "
+    "LayerNorm's forward kernel.": centred,
+    "The kernel subtracts `rstd * mean(grad * weight)`, even when the `mean` that you pass is "
+    "zero. That term comes from the path through the mean, which RMSNorm does not have. Add that "
+    "term back.": uncorrected,
 }
 
 
-IN_FLOAT32 = "Hand it everything in float32, which every device accepts."
+IN_FLOAT32 = "Pass every tensor in float32, which every device accepts."
 
 
 def draw(
@@ -90,8 +92,8 @@ def examine_calls(norm: Operator, inputs: dict[str, Any], trial: Trial) -> None:
             if call[name].numel() != 15 or not call[name].is_contiguous():
                 raise Wrong(
                     f"`{name}` has shape {tuple(call[name].shape)} and strides "
-                    f"{call[name].stride()}. The kernel reads one number for each of the 15 rows "
-                    "from dense memory, whatever the tensor really holds."
+                    f"{call[name].stride()}. The kernel ignores both, and reads one number for "
+                    "each of the 15 rows. Pass a contiguous tensor with 15 elements."
                 )
     for position, name in enumerate(("x", "weight")):
         if not any(call["output_mask"][position] for call in calls):
@@ -152,8 +154,8 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "native-rms-norm"
 HINTS = (
-    "Write the forward pass with ordinary operators. Then hand the backward kernel your own r "
-    "as `rstd`, and a real tensor of zeros, of the same shape, as `mean`.",
+    "Write the forward pass with ordinary operators. Then give the backward kernel your own r as "
+    "`rstd`. For `mean`, give it a contiguous tensor of zeros with the same shape.",
     "Of the three terms in LayerNorm's `grad_x`, one comes from subtracting the mean. RMSNorm "
     "has only the other two, but the kernel computes all three.",
     "Add `rstd * (grad * weight).mean(-1, keepdim=True)` to the kernel's `grad_x`. For "

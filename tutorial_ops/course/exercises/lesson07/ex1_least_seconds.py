@@ -45,28 +45,27 @@ def _as_one_kernel(n: int, itemsize: int, *rest: float) -> float:
 
 
 SUSPECTS = {
-    "It takes one maximum for both passes. They run one after the other, so each needs its own.": (
-        _as_one_kernel
-    ),
+    "It takes one maximum for both passes. The passes run one after the other, so each needs its "
+    "own maximum.": (_as_one_kernel),
     "It counts only the arithmetic. With few FLOPs, moving the bytes takes longer.": (
         _model(lambda arithmetic, _: arithmetic)
     ),
     "It adds the time for arithmetic to the time for memory. A processor does both at once.": (
         _model(lambda a, b: a + b)
     ),
-    "It takes the shorter of the two times, but a pass is over only when both are.": _model(min),
+    "It takes the shorter of the two times. A pass must finish both its arithmetic and its "
+    "memory accesses, so take the longer time.": _model(min),
     "It counts only the memory. With enough FLOPs, arithmetic takes longer.": (
         _model(lambda _, memory: memory)
     ),
     "Backward moves three tensors: it needs the saved input as well as the incoming gradient.": (
         _model(tensors=(2, 2))
     ),
-    "Forward moves two tensors. Saving the input keeps it alive, and copies nothing.": (
-        _model(tensors=(3, 3))
-    ),
+    "Forward moves only two tensors. Saving the input keeps a reference to it, and copies "
+    "nothing.": (_model(tensors=(3, 3))),
     "It counts what is read, and not the result that is written.": _model(tensors=(1, 2)),
-    "Bandwidth is in bytes a second, and it counts elements. Use `itemsize`.": _model(size=1),
-    "It takes every element for four bytes. Use `itemsize`.": _model(size=4),
+    "Your function should count bytes, but it counts elements. Use `itemsize`.": _model(size=1),
+    "It assumes that every element has four bytes. Use `itemsize`.": _model(size=4),
 }
 
 
@@ -94,7 +93,7 @@ def verify(answer: Any, trial: Trial) -> None:
         trial.trying(f"least_seconds{arguments}")
         cause = next(
             (cause for cause, model in SUSPECTS.items() if not disagreements(model)),
-            "For each pass, work out its FLOPs over `peak` and its bytes over `bandwidth`.",
+            "For each pass, divide its FLOPs by `peak`, and divide its bytes by `bandwidth`.",
         )
         raise Wrong(
             f"It gives {result:.3g} s, and the bound is {_model()(*arguments):.3g} s. {cause}"
@@ -109,4 +108,4 @@ HINTS = (
     "is `n * itemsize` bytes.",
     "A pass takes at least `max(FLOPs / peak, bytes / bandwidth)`.",
 )
-PRAISE = "Right whichever roof each pass is under."
+PRAISE = "The time is right for both memory-bound and compute-bound passes."

@@ -35,18 +35,22 @@ def verify(answer: Any, trial: Trial) -> None:
         x = trial.cpu_randn(channels, pixels)
         run = kernel.run(x, (pixels,), channels, pixels)
         run.require_no_race("Give each thread pixels of its own.")
-        run.require_written("out", "It arrives uninitialised, so start each sum from zero.")
+        run.require_written("out", "`out` is uninitialised, so start each sum from zero.")
         suspects = {
-            "It reads `x` as if a pixel's channels were neighbours. Change the order of the "
-            "loops, and keep the index.": x.view(pixels, channels).square().sum(1),
-            "Each is the last channel's square alone: add to it.": x[-1].square(),
+            "It reads `x` as if a pixel's channels were next to each other in memory. Change the "
+            "order of the loops, but keep the index as it was.": x.view(pixels, channels)
+            .square()
+            .sum(1),
+            "Each result is only the last channel's square. Use `+=` to add the squares.": x[
+                -1
+            ].square(),
             "It adds up the values, not their squares.": x.sum(0),
         }
         run.require_values("out", x.square().sum(0), "The sums are wrong.", suspects)
         if min(channels, pixels) > 1 and run.largest_allocation() >= x.nbytes:
             raise Wrong(
-                "The sums are right, but it makes a temporary as large as `x`, which is more "
-                "traffic and not less. Add each square to its pixel's sum as you read it."
+                "The sums are right, but it makes a temporary as large as `x`, so it moves more "
+                "bytes than before. Add each square to its pixel's sum as you read it."
             )
         steps = run.elements("x").unique_consecutive().diff()
         if (jumps := int((steps.abs() > 16).sum())) > x.numel() / 8:
@@ -60,9 +64,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "loop-order"
 HINTS = (
-    "Which of `c` and `p` moves the index by one? That loop goes inside.",
-    "All the pixels' sums are now under way at once, so one `float sum` will not do. Keep them "
+    "Which of `c` and `p` moves the index by one element? Make that loop the inner loop.",
+    "You now need a running sum for every pixel, so one `float sum` is not enough. Keep the sums "
     "in `out`.",
     "Begin with a loop that sets `out` to zero, and then use `out[p] += ...`.",
 )
-PRAISE = "The same sums, and `x` is read in the order in which it lies."
+PRAISE = "The sums are right, and `x` is read in the order in which it is stored."

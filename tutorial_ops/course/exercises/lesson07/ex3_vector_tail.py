@@ -46,7 +46,7 @@ def verify(answer: Any, trial: Trial) -> None:
         x, gate = trial.cpu_randn(2, size)
         run = kernel.run(x, gate, (size,), size)
         run.require_no_race("Each thread should stop at its own `end`.")
-        run.require_written("y", "Those after the last whole vector need doing too.")
+        run.require_written("y", "Also compute the elements after the last whole vector.")
         run.require_values("y", x * gate, "`y` is not `x * gate`.", suspects={})
         if size >= 64:
             run.require_vectors("x", "reads")
@@ -54,17 +54,19 @@ def verify(answer: Any, trial: Trial) -> None:
             run.require_vectors("y", "writes")
     if lanes := _fixed_widths(kernel.code):
         raise Wrong(
-            f"It is right here, but it relies on the number {lanes[0]}, and other processors have "
-            "other widths. Write `Vec::size()`."
+            f"It is right here, but it relies on the number {lanes[0]}. Other processors have a "
+            "different number of lanes, so write `Vec::size()`."
         )
 
 
 NAME = "vector-tail"
 HINTS = (
-    "With 8 lanes and 203 elements, the last turn starts at 200. Which elements does it touch?",
+    "With 8 lanes and 203 elements, the last iteration starts at index 200. Which elements does "
+    "it read and write?",
     "`Vec::loadu(pointer, n)` and `v.store(pointer, n)` touch only `n` elements. Or stop the "
     "loop at the last whole vector, and finish with single floats.",
-    "`std::min<int64_t>(Vec::size(), size - i)` is the count for any turn. `Vec::size()` is an "
-    "`int`, and without the angle brackets `std::min` wants two of one type.",
+    "In every iteration, the count is `std::min<int64_t>(Vec::size(), size - i)`. You need "
+    "`<int64_t>` because `Vec::size()` is an `int`, and `std::min` compares two numbers of the "
+    "same type.",
 )
-PRAISE = "In vectors, and inside its tensors for every length of tail."
+PRAISE = "It works in vectors, and stays inside its arrays for a tail of any length."

@@ -33,8 +33,8 @@ SOLUTION = (
 )
 
 _RACE_ADVICE = (
-    "`+=` is a read and then a write, and an update that falls between them is lost. Divide the "
-    "work so that each sum belongs to one thread."
+    "`+=` reads a value and then writes it. If another thread updates the value in between, that "
+    "update is lost. Split the work so that each sum belongs to one thread."
 )
 
 
@@ -44,9 +44,9 @@ def _checked_run(kernel: Watched, trial: Trial, shape: tuple[int, int, int], thr
     run = kernel.run(grad, shape[1:2], *shape, threads=threads)
     run.require_separate_reads("grad")
     run.require_no_race(_RACE_ADVICE)
-    run.require_written("out", "It arrives uninitialised, so start each sum from zero.")
+    run.require_written("out", "`out` is uninitialised, so start each sum from zero.")
     verdict = "`out[c]` should be the sum over every image and pixel."
-    suspects = {"Each is that of the last image alone.": grad[-1].double().sum(1)}
+    suspects = {"Each result is the sum for the last image only.": grad[-1].double().sum(1)}
     run.require_values("out", grad.double().sum((0, 2)), verdict, suspects)
     return run
 
@@ -54,8 +54,9 @@ def _checked_run(kernel: Watched, trial: Trial, shape: tuple[int, int, int], thr
 def verify(answer: Any, trial: Trial) -> None:
     if lock := re.search(r"\batomic|__atomic|\bmutex|\bomp\s+critical", code_only(str(answer))):
         raise Wrong(
-            f"Do without `{lock[0]}`, and let each thread write to places of its own. If they take "
-            "turns, the order of the additions changes from run to run, and so does the rounding."
+            f"Do without `{lock[0]}`, and let each thread write its own elements. If the threads "
+            "take turns, the order of the additions changes from run to run, and so do the "
+            "rounding errors."
         )
     kernel = Watched(answer, "bias_gradient", PARAMETERS)
     # Each has more elements than ATen's own grain. Dividing any one of them well is enough.
@@ -70,7 +71,7 @@ def verify(answer: Any, trial: Trial) -> None:
 NAME = "parallel-bias-gradient"
 HINTS = (
     "Two threads have different images. Which elements of `out` does each of them write?",
-    "Divide the *outputs* among the threads, and not the inputs.",
+    "Split the *outputs* among the threads, and not the inputs.",
     "Run `at::parallel_for` over the channels, with the loop over the images inside it.",
 )
-PRAISE = "The threads share the work, and each adds to sums of its own."
+PRAISE = "The threads share the work, and each thread adds only to its own sums."

@@ -54,7 +54,7 @@ SOLUTION = STUB.replace(
 
 
 def _require_right(run: Run, g: Tensor, y: Tensor, rstd: Tensor) -> None:
-    run.require_written("grad_x", "Look at the last tile, and at the tail of each row.")
+    run.require_written("grad_x", "Check the last tile, and the tail of each plane.")
     centred, through_variance = g - g.mean(0), y * (g * y).mean(0)
     right = rstd * (centred - through_variance)
     first_pixel_right = torch.cat([right[:, :1], run.tensors["grad_x"][:, 1:]], 1)
@@ -65,8 +65,8 @@ def _require_right(run: Run, g: Tensor, y: Tensor, rstd: Tensor) -> None:
         "The path through the variance is missing.": rstd * centred,
         "The path through the mean is missing.": rstd * (g - through_variance),
         "The factor `rstd` is missing.": centred - through_variance,
-        "The first pixel is right, and later ones are not. Does each tile start its sums from "
-        "zero, and is its offset added to `rstd` too?": first_pixel_right,
+        "The first pixel is right, but later pixels are wrong. Does each tile start its sums "
+        "from zero? Do you add the tile's offset when you read `rstd`?": first_pixel_right,
     }
     run.require_values("grad_x", right, "`grad_x` is wrong.", suspects)
 
@@ -108,23 +108,26 @@ def verify(answer: Any, trial: Trial) -> None:
             run.require_vectors("grad_x", "writes")
         if (count := _most_pixels_in_hand(run, "grad", pixels)) > WIDEST_TILE:
             raise Wrong(
-                f"The numbers are right, but it starts on {count} pixels before it finishes one, "
-                f"so a large image would leave the cache. Work in tiles of at most {WIDEST_TILE}."
+                f"The numbers are right, but it starts on {count} pixels before it finishes one. "
+                f"That much data may not fit in the cache. Work in tiles of at most {WIDEST_TILE} "
+                "pixels."
             )
         if pixels > WIDEST_TILE and (passes := _passes(run, channels, pixels)) > 2:
             raise Wrong(
-                f"The numbers are right, but it goes through each pixel's channels {passes} times. "
-                "Fuse the passes: one can make both sums, and a second the result."
+                f"The numbers are right, but it goes through each pixel's channels {passes} "
+                "times. Fuse the passes, so that one pass makes both sums and a second pass "
+                "writes the result."
             )
 
 
 NAME = "tiled-backward"
 HINTS = (
-    "It has the shape of the forward kernel: one pass over the channels that keeps two sums "
-    "for each pixel, and one that writes the result.",
-    "The sums are of `g` and of `g * y`. Keep them in two `std::vector<float>`s as wide as the "
-    "tile, made anew for each tile so that they start at zero.",
-    "From the outside in: `at::parallel_for` over the pixels, the tiles from `begin` to `end`, "
-    "the channels, `for_each_vector`. `rstd` needs the tile's offset but not the channel's.",
+    "Use the same structure as the forward kernel. The first pass over the channels keeps two "
+    "sums for each pixel. The second pass writes the result.",
+    "Add up `g` and `g * y`. Keep the sums in two `std::vector<float>` arrays, each as wide as "
+    "the tile. Create them again for each tile, so that they start at zero.",
+    "Nest four loops. The outermost is `at::parallel_for` over the pixels. Inside it, loop over "
+    "the tiles from `begin` to `end`, then over the channels, and then use `for_each_vector`. "
+    "The index into `rstd` depends on the pixel, but not on the channel.",
 )
-PRAISE = "Right, a tile at a time in two passes, in vectors, and on threads that do not race."
+PRAISE = "The result is right. It uses tiles, two passes, vectors and threads, with no race."
