@@ -34,7 +34,7 @@ WRONG = {
             "Masks only the store",
             {LOAD_X: "x = tl.load(x_ptr + offsets)"},
             "needs a mask",
-            reply="Where do the last block's spare lanes read?",
+            reply="Which addresses does the last tile read, past the end of `x`?",
         ),
         Answer("mask one too long", {"offsets < n": "offsets <= n"}, "needs a mask"),
         Answer("mask one too short", {"offsets < n": "offsets < n - 1"}, "every offset below"),
@@ -48,7 +48,7 @@ WRONG = {
             "No `.to(tl.float32)`",
             {".to(tl.float32)": ""},
             "takes no float16",
-            reply="A block has its tensor's dtype. Convert as you load.",
+            reply="A tile has the dtype of its tensor. Convert to float32 as you load.",
         ),
         Answer(
             "a product in float16",
@@ -66,13 +66,13 @@ WRONG = {
             "Leaves the store unmasked",
             {"axis=0), mask=mask)": "axis=0))"},
             "keeps them from storing",
-            reply="Whose row do the spare lanes write to?",
+            reply="Where are the elements past the end of a row stored?",
         ),
         Answer(
             "Keeps `other=0.0`",
             {LOWEST: "0.0"},
             "whose exponential is 0",
-            reply="Follow one spare lane. What does it hold after `tl.exp`?",
+            reply="Follow one masked element. What does it hold after `tl.exp`?",
         ),
         Answer("pads with a low number", {LOWEST: "-1e4"}, "win the maximum here"),
         Answer("no other", {f", other={LOWEST}": ""}, "has no `other`"),
@@ -96,7 +96,7 @@ WRONG = {
             "Uses the strides of `x` for `y`",
             {"row * columns + j": "row * row_stride + j * column_stride"},
             "`y` is contiguous",
-            reply="Whose strides are those?",
+            reply="Are those the strides of `x`, or of `y`?",
         ),
     ],
     "triton-make-it-compile": [
@@ -104,20 +104,20 @@ WRONG = {
             "`squares = 0.0`",
             {ZEROS: "squares = 0.0"},
             "one turn of a loop",
-            reply="Write down its dtype and its shape before the loop, and after one turn.",
+            reply="Write down its dtype and its shape before the loop, and after one iteration.",
         ),
         Answer(
             "Keeps `factor = 1`",
             {"factor = 1.0": "factor = 1"},
             "Both branches",
-            reply="Which type has `factor` if the branch is taken, and which if not?",
+            reply="What type is `factor` if the branch is taken, and what type if it is not?",
         ),
         Answer(
             "Keeps `columns.to(…)`",
             {"row.to(tl.int64) * columns": "row * columns.to(tl.int64)"},
             "equals 1 is compiled in",
-            reply="Find the lesson's row about an argument that equals 1. What else could you "
-            "convert?",
+            reply="What does the lesson's table say about an argument that equals 1? What else "
+            "could you convert?",
         ),
         Answer("drops the conversion", {"row.to(tl.int64)": "row"}, "wraps round"),
         Answer("converts too late", {WIDE_ROW: "(row * columns).to(tl.int64)"}, "wraps round"),
@@ -137,8 +137,8 @@ WRONG = {
             "Relies on `other=0.0` in the second pass",
             {CLEARED: "x - mean", SECOND_LOAD: SECOND_LOAD.replace(")", ", other=0.0)")},
             "Clear it again",
-            reply="What do the spare lanes hold once you have subtracted the mean? This is the "
-            "opening bug.",
+            reply="What do the masked elements hold after you subtract the mean? The lesson's "
+            "first kernel has the same bug.",
         ),
         Answer("unbiased", {MEAN_SQUARE: "tl.sum(squares) / (columns - 1)"}, "`columns - 1`"),
         Answer(
@@ -157,7 +157,7 @@ WRONG = {
             "from several lanes",
         ),
         Answer(
-            "Loads one block",
+            "Loads one tile",
             {"range(0, columns, BLOCK)": "range(1)"},
             "Loop over the rest",
             reply="What if the row is longer than `BLOCK`?",
@@ -171,7 +171,7 @@ WRONG = {
             "E[x²] − E[x]²",
             {"x - mean, 0.0": "x, 0.0", MEAN_SQUARE: f"{MEAN_SQUARE} - mean * mean"},
             "lost in rounding",
-            reply="Try a mean of 4,444 and a spread of 1, as in lesson 04.",
+            reply="Try a mean of 4,444 and a variance of 1. How many digits does float32 keep?",
         ),
         Answer(
             "float16 totals",
@@ -206,14 +206,14 @@ WRONG = {
             "Joins the masks with `and`",
             {") & (": ") and ("},
             "join masks with `&`",
-            reply="`and` asks for one truth value. Which operator works lane by lane?",
+            reply="`and` needs a single True or False. Which operator works on each element?",
         ),
         Answer("masks rows only", {" & (j[None, :] < columns)": ""}, "Mask both indices"),
         Answer(
             "Loads without `other`",
             {", other=0.0": ""},
             "has no `other`",
-            reply="The spare rows enter your sum. What do they hold on a GPU?",
+            reply="The masked rows are included in your sum. What do they hold on a GPU?",
         ),
     ],
 }
@@ -298,7 +298,7 @@ NOTES = {
         "crash the notebook."
     ),
     "triton-make-it-compile": (
-        "The stub gives the right numbers in the interpreter. `triton_ptx` shows what "
-        "the compiler makes of it."
+        "The stub gives the right numbers in the interpreter. `triton_ptx` shows the compiler's "
+        "error."
     ),
 }

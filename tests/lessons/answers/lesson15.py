@@ -30,7 +30,7 @@ WRONG = {
             "Corrects only `total`",
             {"acc * correction[:, None]": "acc"},
             "`acc` still has terms",
-            reply="Which maximum were the terms in `acc` taken against?",
+            reply="Which maximum was subtracted when the terms in `acc` were computed?",
         ),
         Answer("corrects only `acc`", {"total * correction": "total"}, "`total` still has terms"),
         Answer("corrects the columns", {"correction[:, None]": "correction"}, "the columns of"),

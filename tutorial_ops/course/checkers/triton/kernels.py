@@ -24,25 +24,32 @@ from ..launches import UNWRITTEN, Advice, advising, announce, require_all_stored
 _ADVICE: Advice = {
     "out-of-bounds": "Every load and every store needs a mask that is False past the end.",
     "between-elements": "Multiply each index by the stride of its own dimension.",
-    "read-only": "The caller still needs it. Store to the output's pointer.",
-    "race": "Each program should find a part of its own, from `tl.program_id`.",
+    "read-only": "The caller still needs its input. Store to the output's pointer instead.",
+    "race": "Use `tl.program_id` to give each program its own part of the output.",
     "no-order": (
-        "The interpreter runs the programs in order. A GPU runs them at once, so none can count on "
-        "another's store."
+        "The interpreter runs the programs in order, but a GPU runs them at the same time. So a "
+        "program cannot rely on what another program stores."
     ),
     "unset": (
         "An output starts with whatever was in its memory, as from `torch.empty`, and not with 0. "
         "Keep a running total in a variable, and write it once with `tl.store`."
     ),
     "no-barrier": (
-        "On a GPU the two lanes can belong to different threads, and the load can come first. Keep "
-        "the value in a variable, or put `tl.debug_barrier()` between the store and the load."
+        "On a GPU the two elements can belong to different threads, and the load can come first. "
+        "Keep the value in a variable, or put `tl.debug_barrier()` between the store and the "
+        "load."
     ),
-    "lanes-collide": "On a GPU any one of them can win. Give each address one value.",
-    "false-promise": "On a GPU the compiler relies on it, and reads the wrong address. Remove it.",
+    "lanes-collide": (
+        "Several elements of one tile are stored to the same address, and a GPU can keep any one "
+        "of them. Store only one value to each address."
+    ),
+    "false-promise": (
+        "The compiler trusts this promise, so a GPU can read the wrong address. Remove the promise."
+    ),
     "half": (
-        "Arithmetic loses digits there, and can overflow float16. Most of `tl`'s maths takes no "
-        "float16 at all. Convert to float32 as you load, and let the store round the result."
+        "Arithmetic in half precision loses digits, and can overflow float16. Most of `tl`'s "
+        "maths takes no float16 at all. Convert to float32 as you load, and let the store round "
+        "the result."
     ),
     "tf32": 'Pass `input_precision="ieee"`, or use `tl.sum`.',
     "wraps": (
@@ -51,31 +58,35 @@ _ADVICE: Advice = {
     ),
     "dtype": "Most of `tl`'s maths takes no float16. Convert to float32 as you load.",
     "block-as-condition": (
-        "`if`, `and` and `or` are for single values. Choose lane by lane with `tl.where`, and join "
-        "masks with `&`."
+        "`if`, `and` and `or` work only on single values. Use `tl.where` to choose for each "
+        "element of a tile, and join masks with `&`."
     ),
 }
 
 _COMPILER_ADVICE = {
     r"Loop-carried variable": (
-        "A variable keeps its dtype and its shape from one turn of a loop to the next. Start it as "
-        "what it will become, with `tl.zeros` or `tl.full`."
+        "A variable must keep its dtype and its shape from one turn of a loop to the next. Give "
+        "it that dtype and shape before the loop, with `tl.zeros` or `tl.full`."
     ),
     r"(?i)(then|else) block|mismatched type": (
-        "Both branches have to leave a variable with one dtype and shape, and `1` is not `1.0`."
+        "Both branches must leave a variable with the same dtype and shape. Note that `1` is an "
+        "integer, and `1.0` is a float."
     ),
     r"'(int|constexpr)' object has no attribute": (
-        "An integer argument that equals 1 is compiled in as a plain number, which has no methods. "
-        "Convert it with `tl.cast(n, dtype)`, or convert something else."
+        "An integer argument that equals 1 is compiled in as a plain number, which has no "
+        "methods. Convert it with `tl.cast(n, dtype)`, or convert the other operand instead."
     ),
     r"Cannot access global variable": "Wrap its value in `tl.constexpr(...)`, or write the number.",
     r"Unsupported function|must be real number": (
         "A kernel can call only the functions of `tl`, and others that have `@triton.jit`."
     ),
     r"unsupported AST node|`return` statements inside": (
-        "A loop cannot be left early. Put the reason to stop into its range or its condition."
+        "Triton cannot leave a loop early. Change the loop's range or its condition instead."
     ),
-    r"is not defined": "A variable from inside a branch or a loop needs a value before it too.",
+    r"is not defined": (
+        "If you use a variable after a branch or a loop, give it a value before that branch or "
+        "loop."
+    ),
 }
 
 
@@ -113,8 +124,8 @@ class Launch:
 def _require_kernel(answer: Any, names: list[str]) -> None:
     if not is_triton_kernel(answer):
         raise Wrong(
-            "Hand `check` the kernel itself, with `@triton.jit` above it and no other decorator. "
-            "The check chooses the grid and the block."
+            "Pass `check` the kernel itself, with `@triton.jit` above it and no other decorator. "
+            "The check chooses the grid and the tile size."
         )
     nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(answer.fn))))
     if any(isinstance(node, ast.Constant) and node.value is ... for node in nodes):
@@ -178,8 +189,8 @@ def _require_clean(kernel: Any, launch: Launch, advice: Advice) -> list[Tensor]:
             raise Wrong(f"`{name}{spoilt[0].tolist()}` is {value}. {advice['not-finite']}")
         if not all(torch.equal(result, other) for other in others):
             raise Wrong(
-                f"`{name}` depends on masked lanes of a load that has no `other`. The interpreter "
-                "puts 0 there, and a GPU promises nothing. Say what they should hold."
+                f"`{name}` depends on masked elements of a load that has no `other`. The "
+                "interpreter gives them 0, but on a GPU they can hold anything. Pass `other`."
             )
     return results
 

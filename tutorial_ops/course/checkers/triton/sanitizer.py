@@ -1,6 +1,6 @@
 """Run a Triton kernel in the interpreter, and look at each address before it is used.
 
-Left alone, the interpreter follows any pointer, gives masked lanes a helpful 0, and runs the
+By itself, the interpreter follows any pointer, sets masked elements to 0, and runs the
 programs in order, which hides their races. Importing this file imports Triton.
 """
 
@@ -110,7 +110,7 @@ class _Memory:
         if verb == "loads from":
             self._count(buffer.name, len(offsets))
             if (moved := (buffer.lane[offsets] >= 0) & (buffer.lane[offsets] != lanes)).any():
-                raise KernelError(f"{access(moved)}, which another lane stored.", "no-barrier")
+                raise KernelError(f"{access(moved)}, which another element stored.", "no-barrier")
         elif verb == "stores to":
             values = np.broadcast_to(values, active.shape)[active]
             _, first, group = np.unique(offsets, return_index=True, return_inverse=True)

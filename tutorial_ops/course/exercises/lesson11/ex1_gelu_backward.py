@@ -26,18 +26,18 @@ SOLUTION = (
 )
 
 SUSPECTS = {
-    "The two loads have changed places: this is `x` times the slope at `grad`.": (
+    "The two loads are swapped: this is `x` times the slope at `grad`.": (
         lambda grad, x: x * gelu_slope(grad)
     ),
     "Both loads read `x_ptr`.": lambda grad, x: x * gelu_slope(x),
     "Both loads read `grad_ptr`.": lambda grad, x: grad * gelu_slope(grad),
-    "This is GELU itself where its slope belongs.": (
+    "This multiplies `grad` by GELU itself, and not by GELU's slope.": (
         lambda grad, x: grad * F.gelu(x, approximate="tanh")
     ),
 }
 
 ADVICE: Advice = {
-    "race": "Program `p` begins at element `p * BLOCK`, and takes `BLOCK` of them.",
+    "race": "Program `p` begins at element `p * BLOCK`, and takes `BLOCK` elements.",
     "unwritten": "The mask should be True for every offset below `n`.",
     "not-finite": "The slope has to stay finite for an `x` in the hundreds, as in `gelu_slope`.",
 }
@@ -67,9 +67,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "triton-gelu-backward"
 HINTS = (
-    "Backward covers the elements just as forward does. Only the number of loads differs.",
-    "Program `p` takes the `BLOCK` offsets from `p * BLOCK` on, and those below `n` are real. "
-    "With `p.to(tl.int64)` they are right beyond 2³¹ elements too.",
+    "Use the same offsets and mask as `gelu_kernel`. Backward only needs one more load.",
+    "Program `p` takes `BLOCK` offsets, starting at `p * BLOCK`. The mask is True for the "
+    "offsets below `n`. Convert `p` to int64 first, so that large offsets do not overflow.",
     "Each load is `tl.load(pointer + offsets, mask=mask).to(tl.float32)`.",
 )
-PRAISE = "Right for a ragged last block and for float16, and it compiles for a GPU."
+PRAISE = "It is right for a partly filled tile and for float16, and it compiles for a GPU."

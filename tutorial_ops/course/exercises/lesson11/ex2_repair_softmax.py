@@ -32,18 +32,27 @@ def softmax(x_ptr, y_ptr, columns, row_stride, column_stride, BLOCK: tl.constexp
 _VERY_LOW = -1e35
 
 ZERO = (
-    "The spare lanes hold 0, so each adds `exp(0 - max)` to the sum. Give them a value whose "
+    "The masked elements hold 0, so each adds `exp(0 - max)` to the sum. Give them a value whose "
     "exponential is 0, and which cannot be the maximum."
 )
-LOW = "The spare lanes win the maximum here. They have to lose to every number, however low."
-NEIGHBOURS = "It reads a row as neighbours in memory. Here they are `column_stride` apart."
+LOW = (
+    "The masked elements win the maximum here, because the real values are even lower. Give them "
+    "a value that is below every finite number."
+)
+NEIGHBOURS = (
+    "The kernel reads a row's elements as if they were neighbours in memory. In this input they "
+    "are `column_stride` apart."
+)
 OUTPUT_STRIDES = "`y` is contiguous, so the strides of `x` do not apply to it."
 ADVICE: Advice = {
-    "race": "A row's spare lanes land on the start of the next. What keeps them from storing?",
+    "race": (
+        "The elements past the end of a row are stored over the start of the next row. What "
+        "keeps them from storing?"
+    ),
     "unwritten": "Each program stores the `columns` elements of its own row.",
     "not-finite": (
-        "Subtract the row's maximum before `tl.exp`. If you do, a spare lane may have won "
-        "`tl.max`: it has to lose to every number, however low."
+        "Subtract the row's maximum before `tl.exp`. If you already do, a masked element may "
+        "have won `tl.max`. Give masked elements a value that is below every finite number."
     ),
 }
 
@@ -88,10 +97,10 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "triton-repair-softmax"
 HINTS = (
-    "Follow one spare lane through the kernel. What does it hold after each line, and where "
-    "does it store?",
-    "One parameter is never used. And `other` has to suit both reductions: the maximum, and "
-    "the sum of exponentials.",
+    "Follow one masked element through the kernel. What does it hold after each line, and where "
+    "is it stored?",
+    "One of the kernel's parameters is never used. Also, the value of `other` must not change "
+    "the maximum or the sum of exponentials.",
     'Mask the store, load with `other=-float("inf")`, and multiply `j` by `column_stride`.',
 )
-PRAISE = "Right for any width and any strides, and the spare lanes leave no trace."
+PRAISE = "It is right for any width and any strides, and masked elements change nothing."

@@ -31,7 +31,7 @@ SOLUTION = (
 )
 
 ADVICE: Advice = {
-    "unwritten": "Every row has a factor, even if it is 1.",
+    "unwritten": "Store a factor for every row, even if that factor is 1.",
     "not-finite": "A row whose norm is at most `limit`, or even 0, has the factor 1.",
 }
 
@@ -41,10 +41,10 @@ def _launch(x: Tensor, block: int, limit: float) -> Launch:
         return limit / x.norm(dim=1)
 
     suspects = {
-        "A row that is already short enough is scaled up. Its factor should be 1.": factors,
-        "Only the last block of each row counts. The loop has to add to what it has.": lambda x: (
-            factors(x[:, (x.shape[1] - 1) // block * block :]).clamp(max=1)
-        ),
+        "A row whose norm is below `limit` is scaled up. Its factor should be 1.": factors,
+        "Only the last block of columns is counted. Add each tile to the total.": lambda x: factors(
+            x[:, (x.shape[1] - 1) // block * block :]
+        ).clamp(max=1),
     }
     numbers = {"columns": x.shape[1], "limit": limit, "BLOCK": block}
     outputs = {"factor": torch.float32}
@@ -69,10 +69,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "triton-make-it-compile"
 HINTS = (
-    "Write down the dtype and the shape of `squares` and of `factor` at each place where they "
-    "are assigned. The compiler wants one answer for each.",
-    "The third fault shows only when `columns` is 1, and so is compiled in as a plain number.",
-    "Start from `tl.zeros([BLOCK], tl.float32)` and from `1.0`, and convert `row` in place of "
-    "`columns`.",
+    "Write down the dtype and the shape of `squares` and of `factor` at each line that assigns "
+    "to them. The compiler needs each variable to keep one dtype and one shape.",
+    "The third bug appears only when `columns` is 1. The compiler then turns `columns` into a "
+    "plain Python number, which has no `.to` method.",
+    "Start `squares` as `tl.zeros([BLOCK], tl.float32)`, and `factor` as `1.0`. Convert `row` to "
+    "int64 instead of `columns`.",
 )
 PRAISE = "The interpreter and the compiler both accept it, even for a single column."

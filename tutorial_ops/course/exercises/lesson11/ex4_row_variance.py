@@ -34,7 +34,9 @@ def row_variance(x_ptr, variance_ptr, columns, BLOCK: tl.constexpr):
 
 ADVICE: Advice = {
     "unwritten": "Program `row` stores one number, at `variance_ptr + row`.",
-    "not-finite": "Look for a division by 0. A row can have one element, and a block none.",
+    "not-finite": (
+        "Look for a division by 0. A row can have just one element, and a tile can be all masked."
+    ),
 }
 
 
@@ -55,19 +57,19 @@ def _launch(x: Tensor, block: int) -> Launch:
         )
 
     suspects = {
-        "Each spare lane adds the square of the mean: it was loaded as 0, and then the mean was "
-        "subtracted. Clear it again, with `tl.where`.": (
+        "Each masked element adds the square of the mean, because it was loaded as 0 and then "
+        "the mean was subtracted. Clear it again, with `tl.where`.": (
             lambda x: (squares(x) + spare * x.mean(1) ** 2) / columns
         ),
         "This divides by `columns - 1`. A norm's variance divides by `columns`.": (
             lambda x: squares(x) / (columns - 1)
         ),
-        "This is the sum of the squared deviations, not yet their mean.": squares,
-        "This is the standard deviation, the root of the variance.": lambda x: _variance(x).sqrt(),
-        "The spare lanes are counted as elements that equal 0.": (
+        "This is the sum of the squared deviations. Divide it by `columns`.": squares,
+        "This is the standard deviation. Leave out the square root.": lambda x: _variance(x).sqrt(),
+        "The masked elements are counted as real elements that equal 0.": (
             lambda x: _variance(F.pad(x, (0, spare)))
         ),
-        "The last, partly filled block of each row is left out.": of_first(
+        "The last, partly filled block of columns is left out. Load it too, with a mask.": of_first(
             columns // block * block
         ),
         "Only the first `BLOCK` elements of each row are read. Loop over the rest.": of_first(
@@ -85,8 +87,9 @@ def _require_no_cancellation(answer: Any, trial: Trial) -> None:
     (variance,) = interpret(answer, launch, [x])
     if not torch.allclose(variance.double(), _variance(x.double()), rtol=0.01):
         raise Wrong(
-            "The variance is lost in rounding when the mean is large, as in lesson 04. Find the "
-            "mean first, and subtract it before you square."
+            "The variance is lost in rounding when the mean is large, because two large and "
+            "nearly equal numbers are subtracted. Find the mean first, and subtract it before "
+            "you square."
         )
 
 
@@ -104,8 +107,8 @@ def verify(answer: Any, trial: Trial) -> None:
 NAME = "triton-row-variance"
 HINTS = (
     "Go along the row twice, `BLOCK` elements at a time: once for the mean, and once for the "
-    "squared deviations from it. The loop of exercise 3 has the right shape.",
-    "Keep a float32 block of running totals, and call `tl.sum` on it once, after the loop.",
-    "In the second loop, `tl.where(j < columns, x - mean, 0.0)` keeps the spare lanes out.",
+    "squared deviations from the mean. You can copy the loop from exercise 3.",
+    "Keep a float32 tile of running totals, and call `tl.sum` on it once, after the loop.",
+    "In the second loop, `tl.where(j < columns, x - mean, 0.0)` sets the masked elements to 0.",
 )
-PRAISE = "Right for rows longer and shorter than the block, for float16, and for a large mean."
+PRAISE = "It is right for rows of any length, for float16, and for a large mean."

@@ -44,9 +44,13 @@ SOLUTION = f"""{SIGNATURE}
 """
 
 ADVICE: Advice = {
-    "race": "A program owns `COLUMNS` columns, and its last ones may not exist. Mask both indices.",
+    "race": (
+        "A program takes `COLUMNS` columns, and some of them may be past the end of the matrix. "
+        "Mask both indices."
+    ),
     ("out-of-bounds", "grad_ptr"): (
-        "Mask the rows and the columns, and reach `grad` through its own two strides."
+        "Mask the rows and the columns, and compute the offsets into `grad` from its own two "
+        "strides."
     ),
     "unwritten": "Each program goes down all the rows of its own columns.",
     "not-finite": "The slope has to stay finite for an `x` in the hundreds, as in `gelu_slope`.",
@@ -118,11 +122,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "triton-bias-gelu-backward"
 HINTS = (
-    "With `z = x + bias`, both gradients come from `grad * gelu_slope(z)`: that is `grad_x`, "
-    "and its sum down the rows is `grad_bias`.",
+    "Let `z = x + bias`. Then `grad_x` is `grad * gelu_slope(z)`, and `grad_bias` is the sum of "
+    "each column of `grad_x`.",
     "Start from the lesson's `parameter_gradients`. Store each tile of `grad_x` as you add it "
     "to the total.",
-    "`grad` is at `i * grad_row_stride + j * grad_column_stride`. Give every load an `other`, "
-    "since the spare rows enter the sum.",
+    "The offsets into `grad` are `i * grad_row_stride + j * grad_column_stride`. Give every load "
+    "an `other`, because the masked rows are included in the sum.",
 )
-PRAISE = "Both gradients in one pass, for any strides of the incoming gradient, and in float16."
+PRAISE = "It finds both gradients in one pass, for any strides of `grad`, and in float16 too."

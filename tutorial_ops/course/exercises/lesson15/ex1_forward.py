@@ -73,8 +73,8 @@ def _online(keys: int, fault: str) -> Operator:
 
 
 _FAULTS = {
-    "acc": "`acc` still has terms that were taken against the old maximum. Correct it too.",
-    "total": "`total` still has terms that were taken against the old maximum. Correct it too.",
+    "acc": "`acc` still has terms that were computed with the old maximum. Correct it too.",
+    "total": "`total` still has terms that were computed with the old maximum. Correct it too.",
     "columns": (
         "`correction` multiplies the columns of `acc`, but it has a number for each row. Write "
         "`correction[:, None]`."
@@ -107,4 +107,4 @@ HINTS = (
     "multiply the rows of `acc`, and `product(p, v)` for the tile's weighted values.",
     "`acc = acc * correction[:, None] + product(p, v)`, and the output is `acc / total[:, None]`.",
 )
-PRAISE = "Attention and its log-sum-exp in one pass over the keys, and no score was ever stored."
+PRAISE = "It finds the output and the log-sum-exp in one pass, and never stores a score."

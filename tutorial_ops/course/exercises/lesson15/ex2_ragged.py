@@ -34,7 +34,10 @@ SOLUTION = f"""{_START}\
     tl.store(lse_ptr + base + i, tl.where(i < length, m + tl.log(total), 0.0), mask=i < n)
 """
 
-_KEYS = "Keys in the padding get a weight. They load as zeros, and a score of 0 has to become -inf."
+_KEYS = (
+    "Keys in the padding get a weight. They load as zeros, so their scores are 0. Set those "
+    "scores to -inf."
+)
 _QUERIES = "The rows of the padding hold an average of the values, and should hold zeros."
 
 
@@ -63,4 +66,4 @@ HINTS = (
     "Store `tl.where(i[:, None] < length, acc / total[:, None], 0.0)` under the mask `i < n`, and "
     "treat `lse` in the same way.",
 )
-PRAISE = "Right for every length, 0 included, and whatever the padding holds."
+PRAISE = "It is right for every length, including 0, whatever the padding holds."

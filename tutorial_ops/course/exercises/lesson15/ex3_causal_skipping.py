@@ -59,4 +59,4 @@ HINTS = (
     "sequence ends before `first`, the program needs no key at all.",
     "Loop up to `tl.where(first < length, tl.minimum(first + QUERIES, length), 0)`.",
 )
-PRAISE = "The same numbers, and no work is spent on a tile that has no visible score."
+PRAISE = "The results are the same, and it skips every tile that has no visible score."

@@ -48,4 +48,4 @@ HINTS = (
     "`ds = p * (product(do, tl.trans(v)) - delta[:, None])`, then `dq += product(ds, k)`. After "
     "the loop, store `dq * scale` under the mask `i < n`.",
 )
-PRAISE = "The gradient of the queries, from weights that were recomputed one tile at a time."
+PRAISE = "The gradient of the queries is right, with the weights recomputed one tile at a time."
