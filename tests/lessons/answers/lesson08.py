@@ -18,7 +18,7 @@ WRONG = {
             "Spare threads bring 0",
             {"-INFINITY": "0"},
             "beats every negative number",
-            reply="What is the largest of −3, −5 and your padding?",
+            reply="What is the largest of −3, −5 and the value that your spare threads hold?",
         ),
         Answer("pads with a low number", {"-INFINITY": "-1e9f"}, "lower still"),
         Answer("pads with +inf", {"-INFINITY": "INFINITY"}, "has got through"),
@@ -26,7 +26,7 @@ WRONG = {
             "Spare threads store nothing",
             {PADDED: "if (i < n) partial[t] = x[i];"},
             "fill its slot too",
-            reply="Somebody reads that slot in the first round. What is in it?",
+            reply="Another thread reads that slot in the first round. What does the slot hold?",
         ),
         Answer(
             "The barrier ends each round",
@@ -44,7 +44,7 @@ WRONG = {
             "Thread 0 goes through all the slots",
             {"if (t < half) partial": "if (t == 0) for (int t = 0; t < half; ++t) partial"},
             "a thread of its own",
-            reply="It is right. What are the other threads doing meanwhile?",
+            reply="The result is right. What are the other threads doing while thread 0 works?",
         ),
         Answer(
             "thread 0 scans",
@@ -65,14 +65,14 @@ WRONG = {
             "Keeps the early return",
             {"  const int64_t i =": "  if (!inside) return;\n  const int64_t i ="},
             "which threads do not get to this line",
-            reply="A barrier waits for the whole block. Who never arrives?",
+            reply="A barrier waits for the whole block. Which threads never arrive?",
         ),
         Answer(
             "No barrier between the two reductions",
             {"__syncthreads();  //": "//"},
             "refilling `partial`",
-            reply="A quick thread starts the second call while a slow one is ending the first. "
-            "Which slot do they share?",
+            reply="A fast thread starts the second call while a slow thread is still in the "
+            "first. Which slot do they both use?",
         ),
         Answer(
             "Spare threads carry 0",
@@ -84,7 +84,8 @@ WRONG = {
             "Removes the return and guards nothing",
             {"if (inside) y": "y"},
             "must touch neither",
-            reply="Guard the loads and stores, and never the barrier.",
+            reply="Spare threads must reach the barriers. Which load and which store must they "
+            "skip?",
         ),
     ],
     "kernel-row-dots": [
@@ -106,13 +107,13 @@ WRONG = {
             "Calls the shuffle and ignores its result",
             {"sum += __shfl": "__shfl"},
             "lane 0's part alone",
-            reply="A shuffle changes nothing by itself. Where does its value go?",
+            reply="A shuffle only returns a value. What does your code do with that value?",
         ),
         Answer(
             "Lanes beyond the row return",
             {"row >= rows": "row >= rows || lane >= columns"},
             "even those with no column left",
-            reply="The mask promises 32 lanes. What could a spare one bring instead?",
+            reply="The mask says that all 32 lanes take part. Which value could a spare lane pass?",
         ),
         Answer(
             "Every lane stores",
@@ -146,7 +147,7 @@ WRONG = {
                 )
             },
             "neighbouring lanes take neighbouring columns",
-            reply="Stop time at one load. Which addresses do lanes 0 and 1 want?",
+            reply="Look at a single load. Which addresses do lanes 0 and 1 read?",
         ),
         Answer(
             "One warp does all the rows",
@@ -174,7 +175,8 @@ WRONG = {
             "Each warp stores its own sum",
             {"warp == 0 && ": "", GATHER: ""},
             "only a part",
-            reply="The threads of a column are now in different warps. How can those talk?",
+            reply="The threads of a column are now in different warps. How can they combine "
+            "their sums?",
         ),
         Answer(
             "atomics on stale memory",
@@ -191,8 +193,7 @@ WRONG = {
             "`warp_sum` for `block_sum`",
             {"block_sum": "warp_sum"},
             "its own part of the sum",
-            reply="It passes with 32 threads. With 64, how much of the row does each warp know "
-            "about?",
+            reply="This works with 32 threads. With 64, how much of the row does each warp add up?",
         ),
         Answer(
             "Multiplies two `T` values, and then converts",
@@ -229,7 +230,8 @@ WRONG = {
                 BY_THREAD: "int j = threadIdx.x * run; j < columns && j / run == threadIdx.x; ++j",
             },
             "sectors on average",
-            reply="A CPU would like that. Where is the next lane at the same moment?",
+            reply="That order suits a CPU. Which address does the next lane read at the same "
+            "moment?",
         ),
     ],
 }
@@ -320,7 +322,7 @@ NOTES = {
         "thread was doing."
     ),
     "kernel-repair-softmax": (
-        "The sanitizer stops at the first fault. Tell them that a new message is progress."
+        "The sanitizer stops at the first bug. Tell learners that a new message means progress."
     ),
-    "kernel-column-sums": "The picture after the check is drawn from their own source.",
+    "kernel-column-sums": "The picture after the check is drawn from the learner's own source.",
 }

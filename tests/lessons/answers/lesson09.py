@@ -57,13 +57,13 @@ WRONG = {
             "Names each copy in a loop",
             {COPIES: "None", ADDRESSES: ONE_NAME},
             "`weights`, `grad_context` was freed",
-            reply="When the name moves to the next copy, what holds the last one?",
+            reply="When the variable is given the next copy, what keeps the previous copy alive?",
         ),
         Answer(
             "Removes `contiguous()`",
             {"t.contiguous()": "t"},
             "reads `weights` as if it were dense",
-            reply="Nothing dangles now. But are the weights dense?",
+            reply="No pointer dangles now. But are the weights contiguous?",
         ),
         Answer(
             "Outputs from `empty_like`",
@@ -109,7 +109,7 @@ WRONG = {
             "Takes `grad_weights` for the scores' gradient",
             {f"weights * (grad_weights - {MEAN})": "grad_weights"},
             "softmax first",
-            reply="What lies between the scores and the weights?",
+            reply="Which operation turns the scores into the weights?",
         ),
         Answer("diagonal", {f" - {MEAN}": ""}, "Subtract the row's"),
         Answer(
@@ -124,13 +124,15 @@ WRONG = {
             "Leaves out 1/√D",
             {" / math.sqrt(q.shape[-1])": ""},
             "divided by √D",
-            reply="List forward's steps from `q` to the scores, and tick each off.",
+            reply="List forward's steps from `q` to the scores. Does your backward handle each "
+            "one?",
         ),
         Answer(
             "The same matrix for `dq` and `dk`",
             {"scaled.mT": "scaled"},
             "needs their transpose",
-            reply="It is square, so the shapes cannot warn you. Which index belongs to the keys?",
+            reply="The matrix is square, so a missing transpose raises no error. Which index "
+            "belongs to the keys?",
         ),
         Answer(
             "root of the length",
@@ -144,7 +146,7 @@ WRONG = {
             "Rescales ℓ and not a",
             {"shrink * a": "a"},
             "the sum of values has to shrink",
-            reply="Both sums were measured from the old maximum. Which did you bring up to date?",
+            reply="Both sums were computed with the old maximum. Which of them did you rescale?",
         ),
         Answer("stale total", {"shrink * l": "l"}, "the total has to shrink"),
         Answer(
@@ -161,7 +163,7 @@ WRONG = {
             "Lanes beyond D return",
             {"  float m =": "  if (!mine) return;\n  float m ="},
             "all 32 have",
-            reply="Who takes their place in `warp_sum`?",
+            reply="`warp_sum` needs all 32 lanes. What could a lane with no feature pass to it?",
         ),
         Answer("no guard", {"if (mine) a =": "a ="}, "have no feature"),
         Answer("m never moves", {"    m = largest;\n": ""}, "Only the last key"),
@@ -193,7 +195,7 @@ WRONG = {
             "`exp(s) / exp(lse)`",
             {REBUILT: "(scale * q @ keys.mT).exp() / lse[..., None].exp()"},
             "overflows",
-            reply="What is e¹⁰⁰ in float32? Subtract first.",
+            reply="What is e¹⁰⁰ in float32? Subtract `lse` before you take the exponential.",
         ),
         Answer("no device", {"torch.zeros_like(q)": "torch.zeros(q.shape)"}, "on a GPU"),
         Answer("built in", {"    scale =": BUILT_IN}, "Write the loop"),

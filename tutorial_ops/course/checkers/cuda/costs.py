@@ -39,7 +39,7 @@ def require_trees(trace: Trace, grid: int, block: int, trees: int) -> None:
         raise Wrong(
             f"The numbers are right, but a thread goes through shared memory alone: each block "
             f"makes {loads:,} loads from it, and passes {counted(barriers, 'barrier')}. "
-            f"A tree combines {block} values in {rounds} rounds, with a barrier to each."
+            f"A tree combines {block} values in {rounds} rounds, with one barrier in each round."
         )
     require_no_lone_sum(trace, block, trees)
 
@@ -103,6 +103,6 @@ def require_at_most(
 def require_no_atomics(trace: Trace, remedy: str) -> None:
     if atomics := trace.counts["atomics"] + trace.counts["shared atomics"]:
         raise Wrong(
-            f"The numbers are right, but it takes {atomics:,} atomics, whose order can change the "
-            f"last bits from one run to the next. {remedy}"
+            f"The numbers are right, but it takes {atomics:,} atomics. Their order can change the "
+            f"last digits of the result from one run to the next. {remedy}"
         )

@@ -68,11 +68,12 @@ class ElementwiseSource(SanitizedSource):
                 "the index needs `blockIdx.x` too."
             )
         elif count == grid * block:
-            cause = "That is one for each thread. With so few threads, each has to loop."
+            cause = "That is one for each thread. To cover the rest, each has to loop."
         else:
             cause = (
                 "The last elements are left out. Check whether the guard compares with too small "
-                "a number, the blocks overlap, or the kernel counts on more threads than it has."
+                "a number, whether the blocks overlap, and whether the kernel assumes more threads "
+                "than the launch has."
             )
         raise Wrong(
             f"{grid} blocks of {block} threads wrote {count} of the {total} elements of "

@@ -19,7 +19,7 @@ from ...trial import Wrong
 
 _GPU = torch.device("cpu", 0)
 _PADDING, _FILLING = 1 << 16, 0xA5  # the bytes after each tensor, which show an overrun
-_WITH_DEVICE = "Make it with `x.options()`, which holds the device too, or with `at::empty_like`."
+_WITH_DEVICE = "Make it with `x.options()`, which includes the device, or with `at::empty_like`."
 
 
 class _OnGpu(Tensor):
@@ -121,4 +121,4 @@ def require_gpu_memory(launcher: Callable[[Tensor], Any], x: Tensor) -> None:
     if isinstance(y, Tensor) and not isinstance(y, _OnGpu):
         raise Wrong(f"With `x` on a GPU, the result would be on the CPU. {_WITH_DEVICE}")
     if y is not None and not gpu.launched:
-        raise Wrong("Nothing here launches the kernel, and that is the launcher's job.")
+        raise Wrong("Nothing here launches the kernel. The launcher has to do that.")

@@ -105,7 +105,7 @@ def require_arrays_in_registers(source: str, launch: Launch) -> None:
     raise Wrong(
         f"The numbers are right, but on a GPU `{use.array}` would be in local memory, which is as "
         f"slow as global memory.\n{quote({'source': source}, 'source', use.line)}\n"
-        "An array stays in registers only if the compiler knows every index, and it cannot tell "
-        f"how long `{use.condition}` holds. Count `k` up to the constant 32 under "
+        "An array stays in registers only if the compiler knows every index. It cannot tell "
+        f"for how many iterations `{use.condition}` is true. Count `k` up to the constant 32 under "
         "`#pragma unroll`, and test the column inside the loop."
     )

@@ -66,7 +66,7 @@ def _require_conversions_for_any_type(source: str) -> None:
                     f"`{used[1] or used[2]}` is for one 16-bit type. When `{kernel[1]}` is "
                     "`float`, it rounds the value to 16 bits.\n"
                     f"{quote({'source': source}, 'source', line)}\n"
-                    f"Load with `float(...)` and store with `{kernel[1]}(...)`, for any type."
+                    f"Load with `float(...)` and store with `{kernel[1]}(...)`. Both fit any type."
                 )
 
 
@@ -101,8 +101,8 @@ class _CheckedKernel(Kernel):
         raise Wrong(
             f"The result depends on `{variable.name}` before anything is stored in it.\n"
             f"{quote({'source': self._source}, 'source', variable.line)}\n"
-            "A C++ variable starts with whatever was left in its place, and not with 0. Give it a "
-            "value where you declare it."
+            "A local variable in C++ does not start at 0, and can hold any value at first. Give it "
+            "a value where you declare it."
         )
 
 

@@ -39,23 +39,26 @@ SOLUTION = STUB.replace("= ...;", "= i < n ? x[i] : -INFINITY;").replace(
 
 ADVICE: Advice = {
     ("out-of-bounds", "x"): "The last block has spare threads, and they must not read `x`.",
-    ("out-of-bounds", "partial"): "Only the threads below `half` have a partner in this round.",
+    ("out-of-bounds", "partial"): (
+        "Only the threads below `half` have a second slot to read in this round."
+    ),
     ("race", "partial"): (
-        "A round reads what the one before it wrote, so each needs a barrier *before* it. And in a "
-        "round only the threads below `half` may write, since the other slots are being read."
+        "Each round reads slots that other threads have just written, so it needs a barrier "
+        "*before* it. Within a round, only the threads below `half` may write, because the other "
+        "slots are being read."
     ),
     "divergent-barrier": (
-        "Threads with nothing to do still have to come to the barrier. Keep it outside the `if`, "
-        "and let no thread return early."
+        "Every thread must reach the barrier, even one with nothing to do. Keep the barrier "
+        "outside the `if`, and do not let any thread return early."
     ),
     "uninitialised": (
-        "The tree reads a slot for every thread of the block, and no others. A spare thread has "
-        "to fill its slot too, with a value that cannot win."
+        "The tree reads one slot for each thread of the block. So a spare thread has to fill its "
+        "slot too, with a value that cannot be the maximum."
     ),
-    "unwritten": "Each block has an element of its own, at `blockIdx.x`.",
+    "unwritten": "Each block must store its result in `maxima[blockIdx.x]`.",
     "not-finite": (
-        "A spare thread's value has got through. It should lose to every number, and each round "
-        "should keep the larger of two slots."
+        "A spare thread's value has got through to the result. That value must be lower than "
+        "every number, and each round must keep the larger of two slots."
     ),
 }
 
@@ -72,8 +75,10 @@ def _launch(kernel: Kernel, x: Tensor, block: int) -> Launch:
         return rows.amax(1)
 
     suspects = {
-        "The spare threads' value beats every negative number, as 0 does, and `FLT_MIN`, which is "
-        "just above 0. Use a value that changes no maximum.": _by_block(block, 0, largest),
+        "The spare threads' value beats every negative number. Both 0 and `FLT_MIN`, which is "
+        "just above 0, have this problem. Use a value that cannot be the maximum.": _by_block(
+            block, 0, largest
+        ),
         "This is each block's first element: the rounds never change `partial[0]`.": (
             lambda x: x[::block]
         ),
@@ -86,7 +91,7 @@ def _launch(kernel: Kernel, x: Tensor, block: int) -> Launch:
 
 
 def _costs(trace: Trace, launch: Launch) -> None:
-    require_shared_reading(trace, "x", 1, "Let each thread bring one, and combine them in a tree.")
+    require_shared_reading(trace, "x", 1, "Let each thread load one element, then use a tree.")
     require_trees(trace, launch.grid, launch.block, 1)
 
 
@@ -97,8 +102,8 @@ def _require_lowest_padding(trial: Trial, kernel: Kernel) -> None:
         maximum = _launch(kernel, x, 32).trace().tensors["maxima"]
     if maximum > x:
         raise Wrong(
-            f"The spare threads' {maximum.item():.3g} wins here. It is low, but an element can be "
-            "lower still. Use a value that loses to every number."
+            f"The spare threads' {maximum.item():.3g} is the result here. An element can be "
+            "lower still. Use a value that is below every number."
         )
 
 
@@ -114,10 +119,10 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "kernel-block-max"
 HINTS = (
-    "A spare thread gives the sum a 0, because adding 0 changes nothing. Which value does that "
-    "for a maximum, even when every element is negative?",
-    "The loop's body is two statements. First everybody waits for the slots to be written. "
-    "Then the threads below `half` each combine two of them.",
+    "For a sum, a spare thread holds 0, because adding 0 changes nothing. Which value never "
+    "changes a maximum, even when every element is negative?",
+    "The loop's body has two statements. First, all the threads wait until the slots have been "
+    "written. Then each thread below `half` combines two slots.",
     "The first gap is `i < n ? x[i] : -INFINITY`. Slot `t` is combined with slot `t + half`.",
 )
-PRAISE = "A tree with no race, right for negative numbers and for a ragged last block."
+PRAISE = "Your tree has no race, and is right for negative numbers and for spare threads."

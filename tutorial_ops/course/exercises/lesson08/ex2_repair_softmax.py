@@ -62,12 +62,13 @@ SOLUTION = (
 SPARE = "A spare thread has to take part in `reduce`, but must touch neither `x` nor `y`."
 ADVICE: Advice = {
     "divergent-barrier": (
-        "Ask which threads do not get to this line. Some may be kept out by an `if`, round the "
-        "barrier or round a call of `reduce`, and some may have returned."
+        "Ask which threads do not get to this line. The barrier, or a call of `reduce`, may be "
+        "inside an `if`. Or some threads may have returned early."
     ),
     ("race", "partial"): (
         "Those two accesses need a barrier between them. If they are in different calls of "
-        "`reduce`, a quick thread is refilling `partial` before a slow one has read the result."
+        "`reduce`, a fast thread is refilling `partial` before a slow thread has read the first "
+        "call's result."
     ),
     ("race", "y"): f"That element belongs to the next row. {SPARE}",
     ("out-of-bounds", "x"): SPARE,
@@ -95,7 +96,7 @@ def _launch(kernel: Kernel, x: Tensor, block: int) -> Launch:
 
 
 def _costs(trace: Trace, launch: Launch) -> None:
-    require_shared_reading(trace, "x", 1, "Keep the two trees, and mend their barriers.")
+    require_shared_reading(trace, "x", 1, "Keep the two trees, and fix their barriers.")
     require_trees(trace, launch.grid, launch.block, 2)
 
 
@@ -112,12 +113,12 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "kernel-repair-softmax"
 HINTS = (
-    "The sanitizer stops at the first fault, so mend one and check again. At each barrier, ask "
-    "whether every thread of the block gets there.",
+    "The sanitizer stops at the first bug, so fix that one and run the check again. At each "
+    "barrier, ask whether every thread of the block reaches it.",
     "`reduce` is called twice, and both calls use the same `partial`. What is the last thing "
     "that the first call does with it, and the first thing that the second does?",
     "Move the loop's barrier out of the `if`. Read `partial[0]` into a variable, and put a "
-    "barrier before the `return`. Let spare threads carry `-INFINITY` through both calls, and "
-    "guard only the load and the store.",
+    "barrier before the `return`. Give spare threads the value `-INFINITY`, and let them make "
+    "both calls of `reduce`. They should skip only the load and the store.",
 )
 PRAISE = "Every thread reaches every barrier, and the second tree waits for the first."

@@ -39,19 +39,23 @@ SOLUTION = STUB.replace(
 
 ADVICE: Advice = {
     "out-of-bounds": (
-        "The last block can have warps with no row, and a row can end before the warp does. Guard "
-        "the row with `rows`, and the column with `columns`."
+        "The last block can have warps with no row, and some lanes can be past the end of the "
+        "row. Check that the row is below `rows`, and that the column is below `columns`."
     ),
     ("race", "dots"): (
         "Threads with different values store to one element. Give each row to a single warp, and "
         "let one lane store, after the shuffles."
     ),
     "divergent-barrier": (
-        "All 32 lanes have to come to each shuffle, even those with no column left. Shuffle after "
-        "the loop over the columns, outside any `if` on the lane, with the mask 0xffffffff. "
-        "A row belongs to one warp, so it needs no `__syncthreads()`, and no `block_sum`."
+        "All 32 lanes must reach each shuffle, even those with no column left. Put the shuffles "
+        "after the loop over the columns, outside any `if` that tests the lane, and use the mask "
+        "0xffffffff. Only one warp works on a row, so you do not need `__syncthreads()` or "
+        "`block_sum`."
     ),
-    "unwritten": "A block holds several warps. The row is the thread's index in the grid, over 32.",
+    "unwritten": (
+        "A block can have several warps. To get the row, divide the thread's index in the whole "
+        "grid by 32."
+    ),
 }
 
 
@@ -92,8 +96,8 @@ def _costs(trace: Trace, launch: Launch) -> None:
     shuffles, warps = trace.counts["shuffles"], launch.grid * launch.block // WARP
     if trace.counts["shared stores"] or (columns >= WARP and not shuffles):
         raise Wrong(
-            "The numbers are right, but the lanes' sums travel through memory. Within one warp, "
-            "shuffles need neither that nor a barrier."
+            "The numbers are right, but the lanes' sums travel through memory. Use shuffles "
+            "instead. They need no shared memory and no barrier."
         )
     if shuffles > 6 * warps:  # one to spare, for a broadcast
         raise Wrong(
@@ -115,11 +119,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "kernel-row-dots"
 HINTS = (
-    "Work out the thread's index in the whole grid, as usual. Divided by 32 it is the row, and "
-    "the remainder is the lane.",
-    "There are four steps: leave if the warp has no row, sum columns `lane`, `lane + 32` and "
-    "so on, combine the 32 sums, and let one lane store.",
-    "The third step is the loop of `warp_sum`. Put it after the loop over the columns, which "
-    "some lanes go round more often than others.",
+    "Work out the thread's index in the whole grid, as usual, and divide it by 32. The quotient "
+    "is the row, and the remainder is the lane.",
+    "There are four steps. Return if the warp has no row. Add up the products in columns `lane`, "
+    "`lane + 32` and so on. Combine the 32 sums. Let one lane store the result.",
+    "To combine the 32 sums, copy the loop of `warp_sum`. Put it after the loop over the columns "
+    "and not inside it, because some lanes have more columns than others.",
 )
 PRAISE = "The lanes share each row, and five shuffles combine them."

@@ -63,10 +63,18 @@ ADVICE: Advice = {
         "Each warp has only a part of that column's sum. Bring the parts together in shared "
         "memory, and let one warp store."
     ),
-    "race": "Give each warp slots of its own, and put a barrier before anyone reads another's.",
-    "divergent-barrier": "Lanes with no column still have to come to the barrier: do not return.",
-    "uninitialised": "Only `warps` warps exist, so read no more parts than that. All must write.",
-    "unwritten": "Each block stores the 32 columns from `first` on.",
+    "race": (
+        "Give each warp its own slots in shared memory. Put a barrier before any warp reads "
+        "another warp's slots."
+    ),
+    "divergent-barrier": (
+        "A lane with no column must still reach the barrier, so it cannot return early."
+    ),
+    "uninitialised": (
+        "The block has only `warps` warps, so read only that many partial sums. Every thread "
+        "must write its slot, even if it has no column."
+    ),
+    "unwritten": "Each block must store the sums of the 32 columns that start at `first`.",
 }
 
 
@@ -114,10 +122,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "kernel-column-sums"
 HINTS = (
-    "Exchange the roles: the lane chooses the column, and the warp chooses the rows.",
+    "Swap the roles of lanes and warps. Let the lane choose the column, and let the warp choose "
+    "the rows.",
     "The threads that share a column are now in different warps, so a shuffle cannot combine "
     "them. Shared memory can.",
     "Declare `__shared__ float partial[32][32];`, and store each thread's sum in "
     "`partial[warp][lane]`. After a barrier, warp 0 adds up the `warps` parts of its columns.",
 )
-PRAISE = "Coalesced, shared among the warps, and the same to the last bit at every run."
+PRAISE = "The loads are coalesced, the warps share the work, and every run gives the same sums."

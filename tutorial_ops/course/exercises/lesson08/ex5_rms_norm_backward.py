@@ -85,10 +85,10 @@ def _per_warp(values: Tensor, block: int) -> Tensor:
 
 def _suspects(block: int) -> dict[str, Operator]:
     return {
-        "This is the direct path alone. `r` depends on the whole row, which adds a term.": (
+        "This is only the direct term. `r` depends on the whole row, which adds another term.": (
             _formula(lambda h, x_hat: h)
         ),
-        "This is LayerNorm's formula. RMSNorm subtracts no mean, so that path is not there.": (
+        "This is LayerNorm's formula. RMSNorm subtracts no mean, so leave out the mean's term.": (
             _formula(lambda h, x_hat: h - _mean(h) - x_hat * _mean(h * x_hat))
         ),
         "The block's sum has to be divided by `columns`, to make a mean.": (
@@ -151,11 +151,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "kernel-rms-norm-backward"
 HINTS = (
-    "LayerNorm's formula has three terms: the direct path, the path through the mean, and the "
-    "path through the variance. Which of them has RMSNorm lost?",
+    "LayerNorm's gradient has three terms: a direct term, a term for the mean, and a term for "
+    "the variance. Which of these does RMSNorm not need?",
     "With h = grad · weight and x̂ = x · r, the gradient is r · (h − x̂ · mean(h · x̂)). That is "
     "one loop to sum, one `block_sum`, and one loop to store.",
     "Follow `input_gradient`. Load with `float(...)`, keep all the arithmetic in `float`, and "
     "store with `T(...)`.",
 )
-PRAISE = "Right in float32 and float16, for any row length, coalesced and free of races."
+PRAISE = "Your kernel is right in float32 and float16, is coalesced, and has no race."

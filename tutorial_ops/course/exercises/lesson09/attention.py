@@ -1,4 +1,4 @@
-"""Attention and its gradients in plain PyTorch, and how a repaired wrapper is compared."""
+"""Attention and its gradients in plain PyTorch, and how a fixed wrapper is compared."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,7 +35,7 @@ def gradients(q: Tensor, k: Tensor, v: Tensor, weights: Tensor, grad: Tensor) ->
 
 
 def plain_attention(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """What the posted wrapper returns."""
+    """What the case study's wrapper returns."""
     weights = scores_of(q, k).softmax(-1)
     return (weights @ v).permute(0, 2, 1, 3), weights
 
@@ -56,7 +56,7 @@ def compare_wrapper(
     use_weights: bool,
     suspects: Mapping[str, Operator] | None = None,
 ) -> None:
-    """Compare a repaired wrapper's gradients with PyTorch's, watching its pointers.
+    """Compare a fixed wrapper's gradients with PyTorch's, watching its pointers.
 
     `suspects` take q, k, v and the incoming gradients, and return dq, dk and dv.
     """

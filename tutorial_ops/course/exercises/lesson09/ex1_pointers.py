@@ -72,10 +72,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "ctypes-pointers"
 HINTS = (
-    "Make the copies in one step and take their addresses in another. What holds each copy "
-    "while the kernel runs?",
-    "The outputs must be dense from the start: the kernel would fill a copy, and you would "
-    "return the original. `empty_like` keeps a transpose's strides, and `new_empty` does not.",
+    "Make the copies in one statement, and take their addresses in another. Which variable keeps "
+    "each copy alive while the kernel runs?",
+    "The outputs must be contiguous from the start. Otherwise the kernel fills a copy, and you "
+    "return the unfilled original. `empty_like` keeps a transposed tensor's strides, but "
+    "`new_empty` always makes a contiguous tensor.",
 )
-PRAISE = "Every address that reached the kernel belonged to a dense tensor that was still alive."
+PRAISE = "Every address that the kernel got belonged to a contiguous tensor that was alive."
 SECONDS = BUILD_SECONDS

@@ -28,9 +28,10 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "ctypes-layout"
 HINTS = (
-    "Backward undoes forward's steps, last first. What was the last thing done to the context?",
-    "The backward of a permutation is its inverse, and a swap of two axes is its own inverse. "
-    "`kernel_gradients` then makes the dense copy.",
+    "Backward undoes forward's steps in reverse order. What was the last thing that forward did "
+    "to the context?",
+    "Forward swapped two dimensions. Swapping the same two dimensions again undoes that. "
+    "`kernel_gradients` then makes the contiguous copy.",
 )
-PRAISE = "The kernel now finds each position's gradient where it looks for it."
+PRAISE = "The kernel now gets the gradient in the layout that it expects."
 SECONDS = BUILD_SECONDS

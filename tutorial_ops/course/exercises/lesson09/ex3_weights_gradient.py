@@ -49,11 +49,11 @@ def _with(
 
 
 SUSPECTS = {
-    "Nothing of `grad_weights` has reached it yet.": _with(lambda p, g, D: 0 * g),
+    "The result does not depend on `grad_weights` yet.": _with(lambda p, g, D: 0 * g),
     "`grad_weights` belongs to the softmax's output. Take it back through the softmax first.": (
         _with(lambda p, g, D: g)
     ),
-    "Each score moves every weight of its row. Subtract the row's weighted mean.": (
+    "Each score affects every weight in its row. Subtract the row's weighted mean.": (
         _with(lambda p, g, D: p * g)
     ),
     "The mean is weighted: multiply by the weights, and then sum along the row.": (
@@ -65,7 +65,7 @@ SUSPECTS = {
     "A score is a query times a key, so `dq` is made of the keys, and `dk` of the queries.": (
         _with(lambda p, g, D: through_softmax(p, g), swap=True)
     ),
-    "The scores were divided by √D, so their gradient is too, on its way to `q` and `k`.": (
+    "The scores were divided by √D, so divide `grad_scores` by √D too.": (
         _with(lambda p, g, D: through_softmax(p, g) * D**0.5)
     ),
     "This divides by the root of the sequence's length. D is the last size of `q`.": (

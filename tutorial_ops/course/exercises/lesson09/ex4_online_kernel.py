@@ -48,16 +48,17 @@ SOLUTION = STUB.replace(
 
 _OUTPUTS = "out", "lse"
 _UNSET = (
-    "The check fills both outputs with NaN beforehand. So see that this element is stored, that "
-    "nothing reads it first, and that the sums start from 0 and never meet `inf - inf` or `0 / 0`."
+    "The check fills both outputs with NaN before the launch. Make sure that this element is "
+    "stored, and is not read before that. Also make sure that both sums start from 0, and that "
+    "the kernel never computes `inf - inf` or `0 / 0`."
 )
 _SPARE = "Lanes from D upwards have no feature. They must touch no element, and add 0 to the sum."
 ADVICE: Advice = {
     "out-of-bounds": _SPARE,
     ("out-of-bounds", "lse"): "`lse` has one element for each query.",
     "divergent-barrier": (
-        "`warp_sum` names all 32 lanes, so all 32 have to call it. A spare lane may not return "
-        "early, or skip the call: let it pass 0."
+        "The mask in `warp_sum` includes every lane, so all 32 have to call it. A lane with no "
+        "feature must not return early or skip the call. Let it pass 0."
     ),
 }
 
@@ -162,7 +163,7 @@ def _require_one_pass(kernel: Kernel, trial: Trial) -> None:
         if times >= 1.5:
             raise Wrong(
                 f"The numbers are right, but each block reads every element of `{name}` "
-                f"{times:.3g} times. Once is enough: one pass over the keys, one lane to a feature."
+                f"{times:.3g} times. Once is enough: loop once, and let lane `d` read feature `d`."
             )
         if (lanes := len(trace.accesses(name, "load").thread.unique())) < D:
             raise Wrong(
@@ -192,11 +193,12 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "kernel-online-attention"
 HINTS = (
-    "Each lane keeps three floats: m and the total, which are the same in every lane, and its "
-    "own feature of the sum of values. A tile is one key, so the loop is over j.",
+    "Each lane keeps three floats. The maximum m and the total ℓ are the same in every lane. The "
+    "third float is the lane's own feature of a, the weighted sum of the values. Loop over the "
+    "keys one at a time.",
     "The score of key j is `warp_sum` of `q[i * D + d] * k[j * D + d]`, divided by `sqrtf(D)`. "
     "A lane with `d >= D` passes 0 instead, and must not return before the last shuffle.",
     "Start from `m = -INFINITY`. For each key, find the new maximum, multiply both sums by "
     "`expf(m - largest)`, add the key's terms, and only then set `m = largest`.",
 )
-PRAISE = "One pass over the keys, no score stored, and clean under the sanitizer."
+PRAISE = "Your kernel reads the keys once, stores no scores, and passes the sanitizer."

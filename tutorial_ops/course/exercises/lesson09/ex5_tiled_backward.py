@@ -114,7 +114,7 @@ def _require_linear_memory(function: Operator, trial: Trial) -> None:
     if allocations.peak >= matrix / 2:
         raise Wrong(
             f"The numbers are right, but {allocations.peak:,} bytes are alive at once, and all the "
-            f"weights are {matrix:,}. Keep nothing of a tile but its share of the gradients."
+            f"weights take {matrix:,}. After each tile, keep only its gradients."
         )
 
 
@@ -132,8 +132,9 @@ NAME = "attention-tiled-backward"
 HINTS = (
     "Loop over tiles of keys, as `online_attention` does. A tile's weights are "
     "`exp(scores - lse)`, and their gradient is `grad @ values.mT`.",
-    "The softmax's backward needs Σⱼ Pᵢⱼ Gᵢⱼ over all the keys. Gᵢⱼ is `grad[i] · v[j]`, so "
-    "`grad[i]` can be taken out of the sum. What is left, forward has already computed.",
-    "A tile gives its own rows of `dk` and `dv` outright, and a share of all of `dq`.",
+    "The softmax's backward needs Σⱼ Pᵢⱼ Gᵢⱼ over all the keys. Gᵢⱼ is `grad[i] · v[j]`, so you "
+    "can take `grad[i]` out of the sum. Forward has already computed the sum that remains.",
+    "Each tile gives the complete rows of `dk` and `dv` for its own keys. It also gives a "
+    "contribution to every row of `dq`, so add those up over the tiles.",
 )
-PRAISE = "All three gradients, and never more than a few tiles' worth of weights in memory."
+PRAISE = "All three gradients are right, and only a few tiles of weights exist at any time."
