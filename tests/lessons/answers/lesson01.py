@@ -33,7 +33,7 @@ WRONG = {
             "`1 + erf(…)`",
             {"0.5 * ": ""},
             "the half is missing",
-            reply="Φ is a probability. Between which two numbers does yours run?",
+            reply="Φ is a probability. What are the smallest and largest values of your `cdf`?",
         ),
         Answer(
             "Calls `F.gelu`",
@@ -76,7 +76,7 @@ WRONG = {
             "`sigmoid(u)`",
             {"2 * u": "u"},
             "the identity has σ(2u)",
-            reply="Read the right-hand end of the identity again.",
+            reply="Look at the end of the equation again. What is inside the sigmoid?",
         ),
         Answer(
             "`x * x * x`",
@@ -88,13 +88,14 @@ WRONG = {
             "The original formula",
             {GATE: "0.5 * x * (1 + torch.tanh(u))"},
             "`tanh` saves its result",
-            reply="Draw the graph, and name each saved tensor. Which could the identity remove?",
+            reply="Draw the graph, and name each saved tensor. Which of them would a sigmoid "
+            "avoid?",
         ),
         Answer(
             "`x / (1 + exp(-2 * u))`",
             {GATE: "x / (1 + torch.exp(-2 * u))"},
             "A sigmoid that is spelt out",
-            reply="How many nodes is that, and how many is `torch.sigmoid`?",
+            reply="How many nodes does your formula record? How many does `torch.sigmoid` record?",
         ),
         Answer("packaged", {GATE: 'ops.gelu(x, "tanh", backend="function")'}, "autograd Function"),
     ],
@@ -103,14 +104,14 @@ WRONG = {
             "Follows the error's advice to `detach()`",
             {"torch.tanh(u)": "torch.from_numpy(np.tanh(u.detach().numpy()))"},
             "treats the tanh as a constant",
-            reply="The error has gone, and so has part of the graph. Bring the constants to torch "
-            "instead.",
+            reply="`detach()` removed the error, but it also cut the graph. Which PyTorch function "
+            "can replace `np.tanh`?",
         ),
         Answer(
             "`torch.from_numpy(COEFFICIENTS)`",
             {CONVERT: "torch.from_numpy(COEFFICIENTS)"},
             "comes out as float64",
-            reply="Which dtype does NumPy use unless told? Which does `x` have?",
+            reply="Which dtype does NumPy use by default? Which dtype does `x` have?",
         ),
         Answer(
             "Converts the dtype only",
@@ -122,7 +123,7 @@ WRONG = {
             "Mends the product only",
             {"torch.tanh": "np.tanh"},
             "NumPy was handed a tensor",
-            reply="NumPy meets a tensor in two places. Find the other.",
+            reply="The function mixes NumPy with a tensor on two lines. You have fixed one.",
         ),
         Answer("still an array", {CONVERT: "COEFFICIENTS"}, "A NumPy array met a tensor"),
     ],
@@ -138,7 +139,8 @@ WRONG = {
             "`torch.where` round the whole formula",
             {LIMIT: "x", GATE: f"torch.where(x.abs() > 10, x.relu(), {GATE})"},
             "visits the branch that lost",
-            reply="Backward sends a zero down the branch that lost. What is zero times infinity?",
+            reply="The branch that `where` did not choose gets a gradient of 0. What is zero times "
+            "infinity?",
         ),
         Answer(
             "Clamps `x` everywhere",
@@ -194,7 +196,9 @@ RIGHT = {
 
 NOTES = {
     "learned-gate": (
-        "There are two faults, and mending one changes nothing that the learner can see."
+        "There are two bugs. If the learner fixes only one, `beta` still does not learn."
     ),
-    "gelu-lean": "`plots.graph` marks the nodes that save, so have them draw their own.",
+    "gelu-lean": (
+        "Ask learners to draw their own graph. `plots.graph` marks the nodes that save tensors."
+    ),
 }

@@ -22,8 +22,10 @@ SUSPECTS = {
     "The argument of `erf` is divided by √2, and yours is multiplied by it.": (
         lambda x: 0.5 * x * (1 + torch.erf(x * math.sqrt(2)))
     ),
-    "Φ runs from 0 to 1, and 1 + erf from 0 to 2: the half is missing.": (lambda x: 2 * F.gelu(x)),
-    "This is the tanh approximation. Close, but the exercise asks for `torch.erf`.": tanh_gelu,
+    "Φ goes from 0 to 1, but 1 + erf goes from 0 to 2, so the half is missing.": (
+        lambda x: 2 * F.gelu(x)
+    ),
+    "This is the tanh approximation. Use `torch.erf` for the exact gate.": tanh_gelu,
 }
 
 
@@ -37,8 +39,8 @@ def verify(answer: Any, trial: Trial) -> None:
 NAME = "gelu-exact"
 HINTS = (
     "`cdf` is Φ(x), the formula just above the cell. `torch.erf` works on a whole tensor.",
-    "√2 is a plain number, so it comes from `math.sqrt(2)`: `torch.sqrt` wants a tensor.",
-    "Start from `torch.erf(x / math.sqrt(2))`, which runs from −1 to 1. Shift it and scale it "
-    "to run from 0 to 1.",
+    "Use `math.sqrt(2)` for √2, because `torch.sqrt` accepts only tensors.",
+    "Start from `torch.erf(x / math.sqrt(2))`, which goes from −1 to 1. Add 1 and then halve the "
+    "result, so that it goes from 0 to 1.",
 )
 PRAISE = "Values and gradient match PyTorch's GELU, and you wrote no derivative."

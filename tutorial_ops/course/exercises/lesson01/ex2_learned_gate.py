@@ -33,16 +33,17 @@ def gate(x: Tensor, beta: Tensor) -> Tensor:
 
 def verify(answer: Any, trial: Trial) -> None:
     if not (isinstance(answer, type) and issubclass(answer, nn.Module)):
-        raise Wrong("Hand `check` the class itself, `LearnedGate`, not an instance of it.")
+        raise Wrong("Pass the class `LearnedGate` to `check`, not an instance of it.")
     module = answer().to(trial.device)
     beta = dict(module.named_parameters()).get("beta")
     if beta is None:
         raise Wrong(
-            "`beta` is not among the module's `parameters()`, so no optimiser would update it and "
-            "`state_dict()` would leave it out. `requires_grad=True` does not register a tensor."
+            "`beta` is not among the module's `parameters()`, so no optimiser would update it, and "
+            "`state_dict()` would leave it out. Setting `requires_grad=True` does not make a "
+            "tensor a parameter."
         )
     if not beta.requires_grad:
-        raise Wrong("`beta` is a parameter, but a frozen one: it does not require a gradient.")
+        raise Wrong("`beta` is a parameter, but its `requires_grad` is `False`.")
     if beta.numel() != 1 or abs(beta.item() - 1.702) > 1e-4:
         raise Wrong("`beta` should be a single number that starts at 1.702.")
     for name, value in vars(module).items():
@@ -64,8 +65,8 @@ NAME = "learned-gate"
 HINTS = (
     "There are two bugs. Try `list(LearnedGate().parameters())`, and then look for `beta` in "
     "the graph that `plots.graph` draws for an output.",
-    "A Module notices only tensors that are wrapped in `nn.Parameter`.",
+    "A Module lists a tensor in `parameters()` only if it is wrapped in `nn.Parameter`.",
     "`item()` turns a tensor into a Python number, and autograd cannot follow a number. "
     "Multiply by the tensor itself.",
 )
-PRAISE = "`beta` is registered, and its gradient arrives and is right."
+PRAISE = "`beta` is now a parameter, and it gets the right gradient."

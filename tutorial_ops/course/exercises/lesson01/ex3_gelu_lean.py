@@ -26,10 +26,10 @@ def _u(x: Tensor) -> Tensor:
 
 SUSPECTS = {
     "This is x·σ(u), and the identity has σ(2u).": lambda x: x * torch.sigmoid(_u(x)),
-    "σ(2u) replaces the half as well as 1 + tanh(u), so the 0.5 has to go.": (
+    "σ(2u) equals ½(1 + tanh u), so it already includes the half. Remove the factor 0.5.": (
         lambda x: 0.5 * tanh_gelu(x)
     ),
-    "x·σ(1.702x) is another approximation of GELU. Keep this one's cubic u.": (
+    "x·σ(1.702x) is a different approximation of GELU. Use the u that contains x³.": (
         lambda x: x * torch.sigmoid(1.702 * x)
     ),
 }
@@ -44,18 +44,18 @@ def verify(answer: Any, trial: Trial) -> None:
         calls = trial.calls(gelu, x)
         if "sigmoid" in calls:
             advice = (
-                "Each product of two tensors saves both, so look at how you form the cube and "
+                "A product of two tensors saves both tensors, so look at how you form the cube and "
                 "the last product."
             )
         elif "tanh" in calls:
             advice = (
-                "`tanh` saves its result, and the last product then saves 1 + tanh as well. A "
-                "`sigmoid` could feed that product directly."
+                "`tanh` saves its result, and the last product also saves 1 + tanh. With "
+                "`sigmoid`, the two nodes would save the same tensor."
             )
         elif "exp" in calls:
             advice = (
-                "A sigmoid that is spelt out saves its intermediate results. `torch.sigmoid` is "
-                "one node, and saves only its output."
+                "A sigmoid that is spelt out with `exp` saves its intermediate results. "
+                "`torch.sigmoid` is one node, and saves only its output."
             )
         else:
             advice = "`plots.graph` shows which nodes save them."
@@ -67,9 +67,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "gelu-lean"
 HINTS = (
-    "Substitute the identity into the formula: GELU is `x` times one sigmoid.",
-    "`sigmoid` saves its own result, and the final product saves that same tensor and `x`. "
-    "Nothing else may be saved: draw your graph with `plots.graph` to see what is.",
-    "`x**3` saves only `x`, which is saved already. `x * x * x` saves `x * x` too.",
+    "Replace ½(1 + tanh u) in the formula by σ(2u). GELU is then `x` times one sigmoid.",
+    "`sigmoid` saves its own result, and the last product saves that same tensor and `x`. That "
+    "makes two. Draw your graph with `plots.graph` to see whether it saves any others.",
+    "`x**3` saves only `x`, which the last product saves anyway. `x * x * x` also saves `x * x`.",
 )
 PRAISE = "The same function, and it saves only two tensors the size of `x`."

@@ -27,8 +27,10 @@ def ported_gelu(x):
 """
 
 SUSPECTS = {
-    "The gradient treats the tanh as a constant. `detach()` silences NumPy's complaint by cutting "
-    "the graph: the tanh has to be torch's.": lambda x: x * (tanh_gelu(x) / x).detach(),
+    "The gradient treats the tanh as a constant. `detach()` removes the error, but it also "
+    "cuts the graph. Use `torch.tanh` instead of NumPy's.": lambda x: (
+        x * (tanh_gelu(x) / x).detach()
+    ),
 }
 
 
@@ -36,8 +38,9 @@ def verify(answer: Any, trial: Trial) -> None:
     gelu, x = trial.function(answer), trial.randn(5, 7, scale=2)
     if getattr(gelu(x), "dtype", None) == torch.float64:
         raise Wrong(
-            "A float32 input comes out as float64. NumPy's arrays are float64, and a tensor made "
-            "from one promotes everything that it touches. Give it the dtype of `x`."
+            "A float32 input comes out as float64. NumPy's arrays are float64 by default, and a "
+            "float32 tensor times a float64 tensor gives float64. Convert the constants to the "
+            "dtype of `x`."
         )
     trial.compare(gelu, tanh_gelu, {"x": x}, suspects=SUSPECTS)
     half = trial.randn(3, 5, dtype=torch.float16)
@@ -49,9 +52,10 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "numpy-operands"
 HINTS = (
-    "NumPy meets a tensor in two places. Call `ported_gelu(x)` yourself to find the first.",
-    "Do not use `detach()`, whatever the error suggests. Bring the constants to torch, "
-    "not the tensor to NumPy.",
+    "The function mixes NumPy with a tensor on two lines. Call `ported_gelu(x)` yourself, and the "
+    "error will show you one of them.",
+    "Do not use `detach()`, even if an error suggests it. Turn the constants into a tensor, "
+    "instead of turning `x` into an array.",
     "`torch.as_tensor(COEFFICIENTS, dtype=x.dtype, device=x.device)` fixes one place, and "
     "`torch.tanh` the other.",
 )

@@ -31,15 +31,16 @@ def _why_not_finite(gelu: Operator, x: Tensor, trial: Trial) -> str:
         return f"The first result that is not finite comes from `{trace.culprit}`."
     if "where" in trial.calls(gelu, x):
         return (
-            "Choosing between results with `where` does not help: backward still visits the "
-            "branch that lost, with a gradient of 0, and zero times infinity is NaN. Limit what "
-            "goes into the cube."
+            "Choosing between results with `where` does not help. Backward still visits the branch "
+            "that lost, which is the result that `where` did not choose. That branch gets a "
+            "gradient of 0, and zero times infinity is NaN. Limit the values that go into the "
+            "cube."
         )
     if x.dtype == torch.float16:
         return "A power of x still overflows float16, and zero times infinity is NaN."
     return (
-        "Computing in float32 only moves the overflow further out. Keep large values away from "
-        "the cube altogether."
+        "Computing in float32 only moves the overflow to larger inputs. Limit the values that go "
+        "into the cube."
     )
 
 
@@ -53,11 +54,11 @@ def _require_relu_far_out(x: Tensor, y: Tensor, slope: Tensor) -> None:
         if not abs(value - right) <= tolerance * max(right, 1):
             cause = ""
             if not math.isfinite(value):
-                cause = "A step on the way overflows, although the result would fit."
+                cause = "An intermediate value overflows, although the result would fit."
             elif at < 0:
                 cause = (
-                    "If you limit x, the gate has to be exactly 0 at the lower limit, since a "
-                    "huge x multiplies whatever is left of it."
+                    "If you limit x, the gate has to be exactly 0 at the lower limit. Even a tiny "
+                    "gate gives a large result when it is multiplied by a huge x."
                 )
             raise Wrong(
                 f"At x = {at:.3g} the result is {value:.7g}, not {right:.7g}. {cause}".strip()
@@ -84,8 +85,8 @@ def verify(answer: Any, trial: Trial) -> None:
             raise Wrong(f"The gradient is not finite at x = {first.item():.3g}. {cause}".strip())
         if y.max() < x.max() / 2:
             raise Wrong(
-                "Large inputs are cut off. Only the gate may see a clamped value: the factor in "
-                "front of it is `x` itself."
+                "Large inputs are cut off. Use the clamped value only inside the gate, and "
+                "multiply the gate by the original `x`."
             )
         _require_relu_far_out(x, y, slope)
         for scale in (1, 300):
@@ -95,9 +96,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "gelu-any-input"
 HINTS = (
-    "How large does |x| have to be before the gate, ½(1 + tanh u), is exactly 0 or 1? Past "
-    "that, nothing is gained by knowing u.",
-    "`x.clamp(-30, 30)` has a gradient of zero outside those limits, and never overflows.",
+    "How large does |x| have to be before the gate, ½(1 + tanh u), is exactly 0 or 1? A larger |x| "
+    "gives the same gate, so you never need to cube a larger number.",
+    "`x.clamp(-30, 30)` has a gradient of zero outside those limits, and its cube fits in float16.",
     "Compute u from the clamped copy, and multiply the gate by the original `x`.",
 )
-PRAISE = "Finite and right in float16, bfloat16 and float32, however large the input."
+PRAISE = "The values and gradients are right in all three dtypes, however large the input is."
