@@ -157,6 +157,6 @@ HINTS = (
     "`j`. It stores `r * (h[k] - mean_h - x_hat[k] * mean_hx)` if `j < columns`.",
 )
 PRAISE = (
-    "All three gradients are right, in three passes. With forward's two, that makes five. Only "
-    "nvcc can say whether your arrays became registers, so read the local bytes below."
+    "All three gradients are right, in three passes. With forward's two, that makes five. If you "
+    "have nvcc, the table below shows how many registers your kernel uses."
 )
