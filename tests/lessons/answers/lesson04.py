@@ -23,7 +23,7 @@ WRONG = {
             "`rstd * grad`",
             {GRAD_X: "rstd * grad"},
             "both statistics as constants",
-            reply="Add 1 to every channel of a pixel. Does y change? Does your gradient know that?",
+            reply="Add 1 to every channel of a pixel. Does y change? Does your gradient agree?",
         ),
         Answer("no mean", {" - through_mean": ""}, "path through the mean"),
         Answer(
@@ -42,7 +42,7 @@ WRONG = {
             "One factor for each element",
             {GRAD_X: "rstd * grad * (1 - (1 + y * y) / y.shape[1])"},
             "diagonal",
-            reply="That is the posted fault again. Where is your sum over i?",
+            reply="The original Function had the same bug. Where is your sum over i?",
         ),
         Answer(
             "no keepdim",
@@ -104,7 +104,7 @@ WRONG = {
             "`cast_inputs=torch.float32`",
             {"custom_fwd(": "custom_fwd(cast_inputs=torch.float32, "},
             "gives up half",
-            reply="It no longer raises. But what was autocast turned on for?",
+            reply="The error is gone. But is the product still in half precision?",
         ),
         Answer(
             "always float16",
@@ -115,7 +115,7 @@ WRONG = {
             "Adds the decorators and stops",
             {"ctx.save_for_backward(x, w)": "ctx.kept = x, w", "saved_tensors": "kept"},
             "as a plain attribute",
-            reply="The task names a second bad habit. How do the tensors get to backward?",
+            reply="The task also asks you to keep the tensors safely. How do they get to backward?",
         ),
         Answer(
             "with setup_context",
@@ -138,7 +138,7 @@ WRONG = {
             "`m2_a + m2_b`",
             {M2: "m2_a + m2_b"},
             "its own group's mean",
-            reply="Merge {0, 0} with {1, 1}. Each has M = 0. Does the union?",
+            reply="Merge {0, 0} with {1, 1}. Each group has M = 0. What is M for all four values?",
         ),
         Answer("group of one", {"n_a * share": "n_a / (n_a + n_b)"}, "for a group of one"),
         Answer("variance", {M2: f"({M2}) / (n_a + n_b)"}, "This is the variance"),
@@ -178,7 +178,7 @@ WRONG = {
             "Saves the float32 copy of `x`",
             {"backward(x,": "backward(wide,"},
             "times the bytes",
-            reply="What does that copy tell you that `x` does not?",
+            reply="Could backward make that copy again from `x`?",
         ),
         Answer("another ε", {"1e-6": "1e-5"}, "the place of ε"),
         Answer("the weight's dtype", {".to(x.dtype)": ".to(weight.dtype)"}, "last of all"),

@@ -47,8 +47,8 @@ WRONG = {
             "Declares everything written",
             {BOTH: '"unknown"'},
             "`x` is only read",
-            reply="It is safe, and the compiler must then assume the worst. Whose tensor does "
-            "`sub_` change?",
+            reply="That is safe, but the compiler must then assume that `x` changes too. Which "
+            "tensor does `sub_` change?",
         ),
         Answer("int", {"rate: float": "rate: int"}, "only whole numbers"),
         Answer("tensor", {"rate: float": "rate: Tensor"}, "as a Python number"),
@@ -127,7 +127,8 @@ WRONG = {
             "A mean for the bias",
             {"sum_to_size(bias.shape)": "view(-1, len(bias)).mean(0)"},
             "a mean",
-            reply="What forward copies, backward sums.",
+            reply="Forward adds the same bias to every row. So should backward take a mean or a "
+            "sum?",
         ),
         Answer(
             "built in",
@@ -186,8 +187,8 @@ WRONG = {
             "Loops over the batch",
             {DOTS: "torch.stack([*map(row_dots, a, b)])"},
             "3 times",
-            reply="PyTorch does that without a rule. Rows are independent: how many are there in "
-            "all?",
+            reply="PyTorch already loops when there is no rule. Could one matrix hold all the "
+            "rows?",
         ),
         Answer("built in", {DOTS: "(a * b).sum(-1)"}, "never calls"),
         Answer(
@@ -210,14 +211,14 @@ WRONG = {
             "Launches the kernel in every backward",
             {"torch.is_grad_enabled()": "False"},
             "When grad mode is on",
-            reply="Can autograd differentiate a launch? How can backward tell that it will be "
-            "asked to?",
+            reply="Can autograd differentiate a kernel launch? How can backward tell that a "
+            "second derivative may follow?",
         ),
         Answer(
             "Asks `is_compiling()` first",
             {TANGENT: f"not torch.compiler.is_compiling() and {TANGENT}"},
             "Look for a tangent before",
-            reply="Where does a `jvp` inside a compiled function go?",
+            reply="Which branch does a `jvp` inside a compiled function take?",
         ),
         Answer("a jvp method", JVP_METHOD, "in forward mode again"),
         Answer(
@@ -255,5 +256,7 @@ RIGHT = {
 }
 
 NOTES = {
-    "library-fake": ("Have them make a table: two results, by shape, dtype, device and strides."),
+    "library-fake": (
+        "Ask learners to make a table of the shape, dtype, device and strides of both results."
+    ),
 }

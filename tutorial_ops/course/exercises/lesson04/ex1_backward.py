@@ -47,9 +47,8 @@ def _mean(t: Tensor) -> Tensor:
 
 
 MISTAKES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
-    "This treats both statistics as constants, and every channel moves them.": (
-        lambda g, y, r: r * g
-    ),
+    "This treats both statistics as constants. But the mean and the variance change when any "
+    "channel changes.": (lambda g, y, r: r * g),
     "The path through the mean is missing: subtract the mean of g over the channels.": (
         lambda g, y, r: r * (g - y * _mean(g * y))
     ),
@@ -71,24 +70,22 @@ MISTAKES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "The factor `rstd` is missing from all three terms.": (
         lambda g, y, r: g - _mean(g) - y * _mean(g * y)
     ),
-    "`rstd` multiplies all three terms, not just the first.": (
+    "`rstd` must multiply all three terms, and here it multiplies only the first.": (
         lambda g, y, r: r * g - _mean(g) - y * _mean(g * y)
     ),
     "`rstd` is already 1/√(variance + ε), so multiply by it.": (
         lambda g, y, r: (g - _mean(g) - y * _mean(g * y)) / r
     ),
-    "The variance's term is subtracted, since a wider spread shrinks every output.": (
-        lambda g, y, r: r * (g - _mean(g) + y * _mean(g * y))
-    ),
-    "The means run over the last dimension, and the channels are dimension 1.": (
+    "The variance's term must be subtracted, because a larger variance makes every output "
+    "smaller.": (lambda g, y, r: r * (g - _mean(g) + y * _mean(g * y))),
+    "Your means are over the last dimension, but the channels are dimension 1.": (
         lambda g, y, r: r * (g - g.mean(-1, keepdim=True) - y * (g * y).mean(-1, keepdim=True))
     ),
-    "The means run over the whole tensor. Each pixel has its own, over dimension 1.": (
+    "Your means are over the whole tensor. Each pixel needs its own means, over dimension 1.": (
         lambda g, y, r: r * (g - g.mean() - y * (g * y).mean())
     ),
-    "Without `keepdim=True`, broadcasting lines the batch of each mean up with the channels.": (
-        lambda g, y, r: r * (g - g.mean(1) - y * (g * y).mean(1))
-    ),
+    "Without `keepdim=True`, each mean loses a dimension. Broadcasting then matches its batch "
+    "dimension with the channels.": (lambda g, y, r: r * (g - g.mean(1) - y * (g * y).mean(1))),
 }
 
 
@@ -106,11 +103,13 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "layer-norm-backward"
 HINTS = (
-    "Multiply the Jacobian's three terms by gᵢ and sum each over i. Whatever has only the "
-    "index j comes out in front of its sum.",
-    "The δ picks out gⱼ. A sum over i divided by C is a mean over dimension 1, which needs "
-    "`keepdim=True` to broadcast back.",
+    "Multiply each of the Jacobian's three terms by gᵢ, and sum over i. A factor that does not "
+    "depend on i can move in front of the sum.",
+    "The sum with δ leaves only gⱼ. A sum over i divided by C is a mean over dimension 1. Pass "
+    "`keepdim=True`, so that the mean broadcasts over the channels.",
     "The three terms are `grad`, the mean of `grad`, and `y` times the mean of `grad * y`. "
     "`rstd` multiplies them all.",
 )
-PRAISE = "The gradient is right in float64, with the paths through both statistics."
+PRAISE = (
+    "The gradient is right in float64. It includes the paths through the mean and the variance."
+)

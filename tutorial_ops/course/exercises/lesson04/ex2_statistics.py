@@ -25,9 +25,8 @@ SUSPECTS = {
     "`var` divides by C − 1 unless it is given `correction=0`.": (
         lambda x: (x - x.mean(1, keepdim=True)) * (x.var(1, keepdim=True) + EPS).rsqrt()
     ),
-    "The statistics are cut off from the graph, and the gradient has a path through each.": (
-        lambda x: (x - x.detach().mean(1, keepdim=True)) * rstd_of(x.detach())
-    ),
+    "The mean and the variance are detached from the graph. The gradient must flow through both "
+    "of them.": (lambda x: (x - x.detach().mean(1, keepdim=True)) * rstd_of(x.detach())),
 }
 
 
@@ -47,7 +46,7 @@ def verify(answer: Any, trial: Trial) -> None:
     if 1e-10 < relative_error(norm(x), normalise(x)) < 2e-7:
         raise Wrong(
             "A float64 input gets only float32's digits, so `gradcheck` would fail. `float()` "
-            "narrows as well as widens: convert only the half types."
+            "also converts float64 down to float32. Convert only float16 and bfloat16."
         )
     trial.compare(norm, normalise, {"x": x})
     trial.trying("a float16 input, watching the dtypes on the way")
@@ -62,11 +61,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "float32-statistics"
 HINTS = (
-    "By the time `.float()` runs, `var` has already returned a float16. What has to be "
-    "converted instead?",
-    "Make one wide copy of `x` and use it everywhere, the mean included. Convert to `x.dtype` "
-    "at the very end.",
+    "`var` returns a float16, which has already overflowed when `.float()` runs. Which tensor "
+    "should you convert instead?",
+    "Convert `x` once at the start, and use that copy everywhere, also for the mean. Convert "
+    "the result to `x.dtype` at the very end.",
     "`torch.promote_types(x.dtype, torch.float32)` is float32 for both half types, and leaves "
     "float64 as it is.",
 )
-PRAISE = "Right for large and off-centre inputs, in all four dtypes."
+PRAISE = "It is right in all four dtypes, also for large inputs and for a large mean."

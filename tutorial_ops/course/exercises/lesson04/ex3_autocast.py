@@ -46,7 +46,7 @@ def _require_autocast_dtype(project: Operator, x: Tensor, w: Tensor, dtype: torc
     if any(result.dtype == torch.float32 for result in products.results):
         raise Wrong(
             "Under autocast the product runs in float32. That is safe, but it gives up half "
-            "precision for the very operation that gains most from it."
+            "precision, which speeds up a matrix product more than any other operation."
         )
     for result in (*products.results, y):
         if result.dtype != dtype:
@@ -86,9 +86,9 @@ NAME = "autocast-function"
 HINTS = (
     "Under autocast the output is half precision, and so is `grad`. What dtype has `w`, and "
     "is autocast still on when backward runs?",
-    "A matrix product should follow autocast, so it wants the pair of decorators without "
-    "`cast_inputs`. Each goes below its `@staticmethod`.",
-    'Put `@torch.amp.custom_fwd(device_type="cpu")` on forward and its partner `custom_bwd` '
-    "on backward. Then move `x` and `w` to `ctx.save_for_backward`.",
+    "A matrix product should follow autocast, so use both decorators, without `cast_inputs`. "
+    "Each decorator goes below its `@staticmethod`.",
+    'Put `@torch.amp.custom_fwd(device_type="cpu")` on forward, and `custom_bwd` with the same '
+    "argument on backward. Then keep `x` and `w` with `ctx.save_for_backward`.",
 )
 PRAISE = "The product follows autocast, the gradients are right, and tensors are saved safely."

@@ -39,15 +39,17 @@ def _merging(
 
 SUSPECTS = {
     "The groups differ in size, so their means do not count equally.": _merging(lambda a, b: 0.5),
-    "The weights are swapped: the mean moves towards b by b's share of the count.": _merging(
-        lambda a, b: a / (a + b)
-    ),
-    "Each m2 is measured from its own group's mean. The distance between the two means adds to "
-    "the spread as well.": _merging(between=lambda a, b, d: 0),
-    "The term in δ² is Welford's for a group of one. Each of the `n_b` values brings it.": (
+    "The weights are swapped. The mean should move from `mean_a` towards `mean_b` by the "
+    "fraction `n_b / (n_a + n_b)`.": _merging(lambda a, b: a / (a + b)),
+    "Each m2 is measured from its own group's mean. The joint m2 also needs a term for the "
+    "distance between the two means.": _merging(between=lambda a, b, d: 0),
+    "Your term for the distance between the means is right only for a group of one. Group b has "
+    "`n_b` values, and each of them adds that much.": (
         _merging(between=lambda a, b, d: d * d * a / (a + b))
     ),
-    "δ² needs a weight that depends on both counts.": _merging(between=lambda a, b, d: d * d),
+    "The squared distance between the means needs a factor that depends on both counts.": _merging(
+        between=lambda a, b, d: d * d
+    ),
     "The distance between the means has to be squared.": _merging(
         between=lambda a, b, d: d * a * b / (a + b)
     ),
@@ -91,11 +93,11 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "welford-merge"
 HINTS = (
-    "Let δ be `mean_b - mean_a`. The joint mean lies between the two. How far is it from "
-    "each, in terms of δ and the counts?",
+    "Let δ be `mean_b - mean_a`. The joint mean lies between the two means. How far is it from "
+    "each of them, in terms of δ and the counts?",
     "Measured from the joint mean μ, group a has the sum of squares `m2_a` + `n_a`·(`mean_a` "
     "− μ)², and group b likewise. Add the two.",
     "With n = `n_a + n_b`, the distances are δ·`n_b`/n and δ·`n_a`/n, and the two extra "
     "terms come to δ²·`n_a`·`n_b`/n.",
 )
-PRAISE = "Right for unequal groups, and nothing cancels when the mean is large."
+PRAISE = "It is right for groups of different sizes, and it stays accurate for a large mean."

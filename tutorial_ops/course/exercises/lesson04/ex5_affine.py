@@ -61,8 +61,8 @@ def _weight_times_input(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 SUSPECTS = {
-    "The gradient passes through the weight before it reaches the normalisation: g is `grad` "
-    "times `weight`.": _weight_left_out,
+    "The gradient passes through the weight before it reaches the normalisation. So use `grad` "
+    "times `weight` as g in the formula.": _weight_left_out,
     "The weight differs from channel to channel, so it belongs inside the two means, not after "
     "them.": _weight_applied_last,
     "The weight multiplies the normalised input, so its gradient uses that and not `x`.": (
@@ -100,8 +100,9 @@ def verify(answer: Any, trial: Trial) -> None:
     grads = torch.autograd.grad(y, list(others.values()), torch.full_like(y, 1024))
     if not all(grad.isfinite().all() for grad in grads):
         raise Wrong(
-            "A parameter's gradient overflows, although it would fit the parameter's float32. It "
-            "is a sum over every pixel: widen `grad` before adding it up."
+            "A parameter's gradient overflows, although it would fit in the parameter's "
+            "float32. That gradient is a sum over every pixel, so widen `grad` to float32 "
+            "before you add it up."
         )
     grad = trial.randn(*x.shape, scale=1024, dtype=half.dtype, requires_grad=False)
     trial.compare(norm, affine, {"x": half, **others}, incoming=[grad], situation=situation)

@@ -1,4 +1,4 @@
-"""LayerNorm over the channels, and the inputs that show its faults."""
+"""LayerNorm over the channels, and the inputs that show its bugs."""
 
 from collections.abc import Mapping
 
@@ -73,8 +73,8 @@ def _explain_output(y: Tensor, right: Tensor, *, offset: bool, large: bool) -> N
     flat = (exact(y) - exact(y)[:1, :, :1, :1]).abs().amax(1) == 0
     if large and (not y.isfinite().all() or flat.sum() > 3 or not exact(y).any(1).all()):
         raise Wrong(
-            "Some pixels lose their values altogether: the variance still overflows float16. "
-            "Convert `x` before taking its statistics, since afterwards is too late."
+            "Some pixels lose their values, because the variance still overflows float16. "
+            "Convert `x` to float32 before you compute its mean and variance."
         )
     if offset:
         raise Wrong(

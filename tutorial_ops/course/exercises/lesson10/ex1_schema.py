@@ -32,8 +32,9 @@ def _require_schema(schema: Any) -> None:
     x, average, steps, rate = schema.arguments
     if x.is_write:
         raise Wrong(
-            "`x` is only read: `sub_` changes the new tensor that `mean` made. Declaring a write "
-            "can cost a copy, and makes autograd distrust a saved `x`."
+            "`x` is only read. `sub_` changes the new tensor that `mean` made. If you declare a "
+            "write to `x`, the compiler may copy it, and autograd treats a saved `x` as "
+            "changed."
         )
     for argument, cause in zip((average, steps), _CAUSES, strict=True):
         if not argument.is_write:
@@ -70,9 +71,9 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "library-schema"
 HINTS = (
-    "Three steps work in place. Which of them change a tensor that the caller can see?",
+    "`sub_`, `add_` and `+=` all work in place. Which of them change an argument of `track`?",
     "`mutates_args` takes a tuple of argument names, as strings. The annotation of `rate` is "
     "the Python type of a number such as 0.25.",
 )
-PRAISE = "The schema declares both writes and no other, and they survive compilation."
+PRAISE = "The schema declares exactly the two writes, and both still happen when compiled."
 SECONDS = TRACE_SECONDS

@@ -38,12 +38,12 @@ def _about_groups(fake: Tensor, real: Tensor) -> str:
         return ""
     return {
         -1: " A short last group has a scale too, so round the division up.",
-        1: " A row that divides evenly has no group left over.",
+        1: " If a row divides evenly into groups, there is no extra group.",
     }.get(fake.shape[1] - real.shape[1], "")
 
 
 def _require_real_kernel(quantise: Any, x: Tensor) -> None:
-    """Bending the real kernel to fit the fake one is no repair."""
+    """Changing the real kernel to match the fake one does not count as a fix."""
     codes, scales = quantise(x, 4)
     as_given = (codes.dtype, scales.dtype, scales.shape) == (torch.int8, x.dtype, (5, 3))
     if not (as_given and codes.is_contiguous()) or not torch.allclose(
@@ -72,11 +72,12 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "library-fake"
 HINTS = (
-    "For each of the two results, read its shape, dtype, device and strides off the real "
-    "kernel. What happens to a row of 11 numbers in groups of 4?",
+    "Read the real kernel, and write down the shape, dtype, device and strides of each result. "
+    "How many scales does a row of 11 numbers have, in groups of 4?",
     "`x.new_empty(rows, n)` is contiguous, with the dtype and device of `x` unless you pass "
     "others. `(n + group - 1) // group` rounds up without an `if`.",
-    "`len(x)` has to return a real `int`. Take both sizes from `x.shape`.",
+    "`len(x)` must return a real `int`, so it ties the graph to one size. Take both sizes from "
+    "`x.shape`.",
 )
 PRAISE = "Shapes, dtypes, devices and strides all match, and one graph serves every size."
 SECONDS = TRACE_SECONDS

@@ -81,8 +81,8 @@ def _require_traceable_backward(operator: Operator, x: Tensor, bias: Tensor) -> 
     torch.compiler.reset()
     compiled = torch.compile(lambda *args: operator(*args), backend="aot_eager", fullgraph=True)
     cause = (
-        "Backward is traced too, and it takes the address of a fake tensor. Put the "
-        "launch inside an operator of its own."
+        "Backward is traced too, on fake tensors, and your backward asks for a tensor's "
+        "address. Put the launch inside a second operator."
     )
     # That failure also warns, at length.
     with explaining({"data pointer": cause}), warnings.catch_warnings(action="ignore"):
@@ -137,12 +137,12 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "library-bias-gelu"
 HINTS = (
-    "You need two operators, a fake kernel for each, and one `register_autograd`. Inside an "
-    "operator anything goes, `launch` included.",
-    "The gradient of `x` is the backward kernel's result for `grad` and `x + bias`. The bias "
-    "was broadcast, so its gradient is a sum of that.",
+    "You need two operators, a fake kernel for each, and one `register_autograd`. The body of "
+    "an operator is not traced, so it can call `launch`.",
+    "To get the gradient of `x`, run the backward kernel on `grad` and `x + bias`. The bias was "
+    "broadcast, so its gradient is the gradient of `x` summed over the rows.",
     "Save both inputs in `setup_context`. In `backward`, call your second operator and return "
     "`grad_x, grad_x.sum_to_size(bias.shape)`.",
 )
-PRAISE = "Both gradients are right, and both passes trace, with fake kernels that are true."
+PRAISE = "Both gradients are right, both passes compile, and the fake kernels match."
 SECONDS = TRACE_SECONDS

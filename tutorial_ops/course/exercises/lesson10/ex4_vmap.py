@@ -36,12 +36,13 @@ SOLUTION = _CELL.format("""\
 BATCH, ROWS, N = 3, 5, 7
 
 _FIRST = (
-    "Fold the batch into the rows, unfold the result, and say where its batch is. In `in_dims`, 0 "
-    "is a place, and only `None` means no batch."
+    "Merge the batch with the rows, split the result again, and say where its batch is. In "
+    "`in_dims`, 0 is a place like any other: the first dimension. Only `None` means no batch."
 )
 _ELSEWHERE = (
-    "The batch need not come first: `in_dims` says where it is in each argument. Move it, and "
-    "keep the other dimensions in their order, which `transpose` does not."
+    "The batch is not always the first dimension: `in_dims` says where it is in each argument. "
+    "Move it, and keep the other dimensions in their order. `movedim` does that, and "
+    "`transpose` does not."
 )
 _SHARED = "`None` in `in_dims` marks an argument with no batch, which every sample shares."
 
@@ -78,8 +79,9 @@ def _fault(operator: Operator, in_dims: Any, a: Tensor, b: Tensor) -> str | None
         return None if torch.allclose(dots, expected, atol=1e-5) else "The values are wrong."
     if dots.shape == expected.T.shape and torch.allclose(dots.T, expected, atol=1e-5):
         raise Wrong(
-            "The result comes out transposed. The second thing that a rule returns is the place "
-            "of the batch in its result, whatever that was in the arguments."
+            "The result comes out transposed. The second value that a rule returns is the batch "
+            "dimension of its result. That can differ from the batch dimension of the "
+            "arguments."
         )
     return f"The result has shape {tuple(dots.shape)}, and should have {tuple(expected.shape)}."
 
@@ -118,17 +120,20 @@ def verify(answer: Any, trial: Trial) -> None:
                 "PyTorch can loop by itself, and a rule is there to make it one call."
             )
         if any(argument.dim() != 2 for argument in watch.registered[0][1]):
-            raise Wrong("`row_dots` stands for a kernel that takes only matrices. Leave it so.")
+            raise Wrong(
+                "`row_dots` must take only matrices, as many real kernels do. Do not change it."
+            )
     _require_any_device(operator, trial)
 
 
 NAME = "library-vmap"
 HINTS = (
-    "Rows are independent, so a batch of 3 matrices with 5 rows is one matrix with 15.",
-    "First give both arguments the shape (batch, rows, n): `movedim` for one that has a batch "
-    "somewhere, and `expand` to `info.batch_size` for one that has none.",
-    "Then `flatten(0, 1)`, call `row_dots`, view the result as (batch, rows), and return it "
-    "with a 0.",
+    "The rows are independent. So you can treat 3 matrices with 5 rows each as one matrix with "
+    "15 rows.",
+    "First give both arguments the shape (batch, rows, n). Use `movedim` if the argument has a "
+    "batch dimension. If it has none, use `expand` with `info.batch_size`.",
+    "Then use `flatten(0, 1)` on both, call `row_dots`, and view the result as (batch, rows). "
+    "Return that result and its batch dimension, which is 0.",
 )
-PRAISE = "One call serves the whole batch, wherever it is, and whichever argument has it."
+PRAISE = "One call handles the whole batch, in any dimension of either argument."
 SECONDS = TRACE_SECONDS

@@ -141,7 +141,8 @@ _USES = {
     ),
     "`jvp` of `grad`": _Use(
         lambda f, x, v: _jvp(lambda x: _grad(f, x, v), x, v),
-        "The backward operator drops tangents too.",
+        "The backward operator also drops tangents. Use PyTorch's own operators when grad mode "
+        "is on.",
         may_raise=True,
     ),
 }
@@ -207,12 +208,13 @@ def verify(answer: Any, trial: Trial) -> None:
 
 NAME = "library-transforms"
 HINTS = (
-    "There are three routes: a composed formula for a tensor with a tangent, `operator` while "
-    "compiling, and a Function otherwise. The order of the questions matters.",
-    "`torch.func` needs a Function in the style of lesson 02, with `setup_context`. Its static "
-    "method `vmap(info, in_dims, x)` is the rule that you registered above.",
-    "In backward, `torch.is_grad_enabled()` means that the gradient will be differentiated. "
-    "Then return `grad` times the slope, Φ(x) + x φ(x), written in PyTorch's own calls.",
+    "Test for three cases, in this order. If the tensor has a tangent, use a formula made of "
+    "PyTorch's operators. While compiling, call `operator`. Otherwise, call a Function.",
+    "`torch.func` needs a Function that has a separate `setup_context`. Give it a static method "
+    "`vmap(info, in_dims, x)`, which works like `gelu_rule` in the lesson.",
+    "In backward, `torch.is_grad_enabled()` means that the gradient may be differentiated. In "
+    "that case, return `grad` times GELU's slope, written with PyTorch's operators. The CUDA "
+    "kernel `gelu_backward` has the formula.",
 )
-PRAISE = "It trains on the kernels, compiles whole, and no transform got a wrong result."
+PRAISE = "It trains with the kernels, compiles as one graph, and no transform is wrong."
 SECONDS = TRACE_SECONDS
