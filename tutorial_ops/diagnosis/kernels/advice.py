@@ -57,7 +57,7 @@ KERNEL_ADVICE = {
         "Give every load and store a mask that is False past the end of each dimension. Check the "
         "offset's strides, and any index that comes from a tensor.",
         _TRITON,
-        "Programs and blocks",
+        "Programs and tiles",
     ),
     "Triton race": Kind(
         "Give each program its own elements, add with `tl.atomic_add` into zeros that were made "
@@ -74,7 +74,7 @@ KERNEL_ADVICE = {
     "Triton other": Kind(
         "Give the load `other=0.0` before a sum, and `other=-float('inf')` before a maximum.",
         _TRITON,
-        "What a masked lane holds",
+        "What a masked element holds",
     ),
     "Triton config": Kind(
         "Compute the grid from the chosen configuration, with `lambda meta: ...`, and loop over a "
