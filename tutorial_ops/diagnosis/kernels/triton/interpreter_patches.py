@@ -57,7 +57,7 @@ def _truth(block: Any) -> bool:
     # By file, since the interpreter lends its own `__name__` to globals that have none.
     if Path(sys._getframe(1).f_code.co_filename).is_relative_to(Path(triton.__file__).parent):
         return True
-    raise KernelError("A whole block is used as one True or False.", "block-as-condition")
+    raise KernelError("A whole tile is used as one True or False.", "block-as-condition")
 
 
 def _range(*bounds: Any, step: Any = None, **compiler_options: Any) -> Iterable[Any]:
