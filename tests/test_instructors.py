@@ -5,10 +5,12 @@ import itertools
 import re
 
 import pytest
+from nbformat.v4 import new_notebook
 
 from tests.lessons.answers import answers_to
-from tools.lessons import LESSONS, ROOT, read
-from tools.site import wrong_answers
+from tests.support.lesson_runs import exercise_cells
+from tools.lessons import LESSONS, ROOT, code_cells, minutes, read
+from tools.site import plans, wrong_answers
 from tools.site.prose import parser
 from tutorial_ops.course.exercise import all_exercises
 
@@ -61,12 +63,32 @@ def test_each_part_starts_when_the_last_ends_and_each_plan_has_its_length():
 
 
 @pytest.mark.parametrize("plan", MINUTES)
-def test_each_part_has_an_aim_and_names_sections_and_exercises_of_its_own_lesson(plan):
+def test_each_part_has_an_aim_and_names_exercises_of_its_own_lesson(plan):
     for _, _, part, aim, exercises in PLANS[plan][:-1]:
         assert aim or part in ("Break", "Lunch"), part
         lessons = [path for path in LESSONS if path.name in part]
         for name in names_in(exercises):
             assert all_exercises()[name].lesson in [path.name[:2] for path in lessons], name
-        for section in re.findall(r'"(.+?)"', part):
-            text = "\n".join(cell.source for cell in read(lessons[0]).cells)
-            assert section in re.findall(r"^#+ (.+)$", text, re.MULTILINE), part
+
+
+def covered(stem, words, exercises):
+    """The cells of a lesson that a part goes through, without the exercises that it leaves out."""
+    notebook = read(ROOT / "notebooks" / f"{stem}.ipynb")
+    cells, ends = notebook.cells, dict(re.findall(r'\b(from|to) "(.+?)"', words))
+    headings = {i: m for i, c in enumerate(cells) if (m := re.match(r"(##+) (.+)", c.source))}
+    place = {heading[2]: i for i, heading in headings.items()}
+    start, last = place[ends["from"]] if "from" in ends else 0, len(cells)
+    if "to" in ends:
+        level = headings[place[ends["to"]]][1]
+        last = min(i for i, h in headings.items() if i > place[ends["to"]] and h[1] <= level)
+    left_out = [stub for e, stub, _ in exercise_cells(notebook) if e.name not in exercises]
+    inside = [cell for cell in cells[start:last] if cell not in left_out]
+    return new_notebook(cells=[code_cells(notebook)[0], *inside])
+
+
+@pytest.mark.parametrize("plan", MINUTES)
+def test_each_part_has_time_for_its_sections_and_its_exercises(plan):
+    for _, allowed, part, _, exercises in PLANS[plan][:-1]:
+        for stem, words in plans.PART.findall(part):
+            needed = minutes(covered(stem, words, names_in(exercises)))
+            assert int(allowed) >= needed - 5, part  # the estimate is rounded to ten

@@ -9,7 +9,7 @@ from .slides import slides
 PAGE = ROOT / "docs" / "instructors.md"
 
 # A lesson's link in a row of a plan, and what is said of it before the next link or column.
-_PART = re.compile(r"\[\d\d\]\(\.\./notebooks/(\w+)\.ipynb\)([^|\[]*)")
+PART = re.compile(r"\[\d\d\]\(\.\./notebooks/(\w+)\.ipynb\)([^|\[]*)")
 
 
 def span(stem: str, words: str) -> tuple[int, int]:
@@ -26,7 +26,7 @@ def span(stem: str, words: str) -> tuple[int, int]:
 def with_slides(text: str) -> str:
     def row(match: re.Match[str]) -> str:
         links = []
-        for stem, words in _PART.findall(match[2]):
+        for stem, words in PART.findall(match[2]):
             first, last = span(stem, words)
             address = f"../slides/{stem}.html?last={last}#/{first}"
             links.append(f'<br><a href="{address}">Slides {first}–{last} of {stem[:2]}</a>')
