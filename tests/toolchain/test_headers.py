@@ -135,7 +135,7 @@ def test_nvcc_gets_the_headers_and_the_flags(folder):
         ("\n__device__ int f() { return oops; }", "", r"mine.cuh, line 2: .*oops.*\n    2 \|"),
         ("\n\nint f() { }", "", r"mine.cuh, line 3: .*return"),
         ('\n#include "gone.h"', "", r"mine.cuh, line 2: .*gone.h"),
-        ("#include <cublas_v2.h>", "", r"mine.cuh, line 1: .*does not support"),
+        ("#include <cudnn.h>", "", r"mine.cuh, line 1: .*does not support"),
         (
             "inline int f() { return 1; }",
             "__global__ void k(int* x) { *x = f(); }",

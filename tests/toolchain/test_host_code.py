@@ -173,6 +173,7 @@ class TestTheSanitizer:
         assert fault(y.sum().backward).kind == "out-of-bounds"
 
     @pytest.mark.gpu
+    @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
     def test_cuda_tensors_go_to_the_emulator_and_back(self, module, operators, x):
         assert torch.equal(module.marked_cuda(x.cuda()), x.cuda() + 1)
         operators.in_place(changed := x.cuda())
