@@ -293,7 +293,7 @@ def test_it_runs_on_another_device():
     """
     wrong, right = run_python(code, ON_SECOND_DEVICE).splitlines()
     assert wrong.startswith("['wrong-gradient']")
-    assert right == "[] ['autocast', 'wrong-forward']"
+    assert right == "[] ['autocast', 'grad-mode', 'wrong-forward']"
 
 
 def test_each_kind_is_documented_and_names_a_lesson():

@@ -207,7 +207,10 @@ def checkpoints(runner: Runner) -> Iterator[Finding]:
     forms: dict[bool, Around] = {}
     if _difference(runner, runner.run(base.but(around=_recomputed)), runner.usual, True):
         forms[False] = _not_reentrant
-    if min(base.wanted) < base.arguments and not _reaches_outside(runner):
+    if base.device.type not in ("cpu", "cuda"):
+        why = f"A reentrant checkpoint uses autocast, which may not work on {base.device.type}."
+        runner.skip("grad-mode", why)
+    elif min(base.wanted) < base.arguments and not _reaches_outside(runner):
         forms[True] = _reentrant
     for reentrant, around in forms.items():
         example = base.but(f"`checkpoint(..., use_reentrant={reentrant})`", around=around)
