@@ -64,6 +64,8 @@ def emulated(*flags: str, sanitize: bool = False) -> Tool:
     own += ["-D__assert_fail=emulator_assert_fail", "-D__assert_rtn=emulator_apple_assert_fail"]
     # A lane may shuffle a variable that only another lane has set, which clang would assume away.
     own += ["-ftrivial-auto-var-init=pattern"] if clang else []
+    # It would also drop a kernel that is launched with a null pointer, where a GPU faults.
+    own += ["-fno-delete-null-pointer-checks"] if clang else []
     checks = "-fsanitize=bounds,alignment,integer-divide-by-zero"
     watched = [*access_hook_flags(clang=clang), checks, "-fno-omit-frame-pointer"]
     watched += ["-gdwarf-4", "-g1"]  # lines, without the types, which in PyTorch take long
