@@ -5,7 +5,6 @@ import itertools
 import re
 
 import pytest
-from nbformat.v4 import new_notebook
 
 from tests.lessons.answers import answers_to
 from tests.support.lesson_runs import exercise_cells
@@ -83,7 +82,8 @@ def covered(stem, words, exercises):
         last = min(i for i, h in headings.items() if i > place[ends["to"]] and h[1] <= level)
     left_out = [stub for e, stub, _ in exercise_cells(notebook) if e.name not in exercises]
     inside = [cell for cell in cells[start:last] if cell not in left_out]
-    return new_notebook(cells=[code_cells(notebook)[0], *inside])
+    notebook.cells = [code_cells(notebook)[0], *inside]  # the set-up cell comes first
+    return notebook
 
 
 @pytest.mark.parametrize("plan", MINUTES)
