@@ -26,6 +26,8 @@ def words(text):
 def test_every_address_in_every_page_leads_somewhere_and_loads_nothing_foreign(site):
     pages = {path: path.read_text(encoding="utf-8") for path in site.rglob("*.html")}
     ids = {path: set(re.findall(r' id="([^"]+)"', text)) for path, text in pages.items()}
+    for deck in site.glob("slides/*.html"):  # reveal.js finds a slide by its number
+        ids[deck] |= {f"/{n + 1}" for n in range(pages[deck].count("<section"))}
     for path, text in pages.items():
         for tag, address in set(re.findall(r'<(\w+) [^>]*?\b(?:href|src)="([^"]+)"', text)):
             parts = urlsplit(address)

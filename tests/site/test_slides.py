@@ -140,9 +140,9 @@ def test_a_plan_opens_a_deck_at_its_first_slide_and_marks_its_last(site, page):
     link.click()
     page.wait_for_selector(".reveal.ready")
     assert page.locator(".slide-number-a").inner_text() == str(first)
-    assert page.locator(".last-of-part").count() == 1
+    assert page.locator("[data-last]").count() == 1
     page.evaluate("(last) => Reveal.slide(last - 1)", last)
-    assert page.locator(".present.last-of-part").is_visible()
+    assert page.locator(".present[data-last]").is_visible()
 
 
 @pytest.mark.slow

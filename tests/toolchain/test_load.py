@@ -17,8 +17,8 @@ PROJECT = {
     "main.cpp": '#include "api.h"\nextern "C" int answer() { return first() + second() + C; }',
     "api.h": "int first();\nint second();",
     "a/kernel.cu": '#include "run.cuh"\nint first() { return run<A>(); }',
-    "b/kernel.cu": '#include "../shared/run.cuh"\nint second() { return run<B>(); }',
-    "shared/run.cuh": """\
+    "b/kernel.cu": '#include "../common/run.cuh"\nint second() { return run<B>(); }',
+    "common/run.cuh": """\
 #pragma once
 template <int value>
 __global__ void store(int* out) { __shared__ int s; s = value; *out = s * 1; }
@@ -41,7 +41,7 @@ def load_project(folder, **options):
         [folder / "main.cpp", str(folder / "a/kernel.cu"), folder / "b/kernel.cu"],
         ["-DC=100", "-fdiagnostics-color=always"],
         ["-DA=1,B=20", "--use_fast_math"],
-        extra_include_paths=[folder / "shared"],
+        extra_include_paths=[folder / "common"],
         is_python_module=False,
         **options,
     )
@@ -63,7 +63,7 @@ def test_files_are_built_again_when_they_or_their_headers_change(tmp_path, capsy
 
     assert answer() == (121, ["main", "kernel", "kernel"])
     assert answer() == (121, [])
-    write(folder, {"shared/run.cuh": PROJECT["shared/run.cuh"].replace("* 1", "* 2")})
+    write(folder, {"common/run.cuh": PROJECT["common/run.cuh"].replace("* 1", "* 2")})
     assert answer() == (142, ["kernel", "kernel"])
     write(folder, {"api.h": PROJECT["api.h"] + "\n#undef C\n#define C 0"})
     assert answer() == (42, ["main"])

@@ -7,7 +7,7 @@ for (const formula of document.querySelectorAll(".notes .math")) {
 }
 
 const last = Number(new URLSearchParams(location.search).get("last"));
-document.querySelectorAll(".slides > section")[last - 1]?.classList.add("last-of-part");
+document.querySelectorAll(".slides > section")[last - 1]?.toggleAttribute("data-last");
 
 Reveal.initialize({
   width: 1280,
