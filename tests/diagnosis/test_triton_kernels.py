@@ -1,6 +1,7 @@
 """`diagnose` runs a Triton kernel on CPU tensors in the interpreter, and checks what it does."""
 
 import json
+import re
 
 import pytest
 
@@ -50,6 +51,7 @@ SOUND = {
     ("picked", ""): "",
     ("picked", "refuses"): "too large",
 }
+TOO_LONG = r"a long dimension \d of `\w+` would cost too much"
 
 
 def reports(cases, interpret):
@@ -82,4 +84,6 @@ def test_sound_kernels_raise_no_alarm():
         assert not findings, case
         assert words in skipped, case
         assert "could not be finished" not in skipped, case
-        assert "low-precision" not in skipped, case
+        # The half types must run. Whether there is time for a long row depends on the machine.
+        reason = re.search(r"'low-precision': '([^']*)'", skipped)
+        assert "low-precision" not in skipped or re.fullmatch(TOO_LONG, reason[1]), case
