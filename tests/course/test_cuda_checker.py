@@ -73,8 +73,9 @@ def test_a_variable_may_get_its_value_later():
 
 def test_an_integer_type_needs_its_header_as_it_does_for_nvcc():
     source = "#include <cmath>\n" + COPY.replace("x[threadIdx.x]", "x[uint32_t(0)]")
-    with pytest.raises(Wrong, match="#include <cstdint>"):
-        SanitizedSource(source)
+    for name in ("uint32_t(0)", "uintptr_t(0)", "INT32_MAX"):
+        with pytest.raises(BuildError, match="#include <cstdint>"):
+            SanitizedSource(source.replace("uint32_t(0)", name))
     with pytest.raises(BuildError, match='"uint32_t" is undefined'):
         entry = {"function": "load_kernels", "source": source, "kernels": ["copy"]}
         compile_with_nvcc(entry, architectures=[75])

@@ -26,12 +26,11 @@ class SanitizedSource:
     """A learner's torch-free CUDA source, built with the sanitizer."""
 
     def __init__(self, answer: Any) -> None:
-        code = finished_code(answer, "CUDA")
+        finished_code(answer, "CUDA")
         self.source = normalise(answer)
         with explaining({"variable length array": "{error}\n\n" + _FIXED_SIZE}, BuildError):
             self._kernels = load_kernels(answer, sanitize=True)
         require_no_python_habits(answer)
-        _require_integer_header(code)
         _require_conversions_for_any_type(self.source)
 
     def kernel(self, name: str) -> Kernel:
@@ -40,14 +39,6 @@ class SanitizedSource:
             return _CheckedKernel(self._kernels[name], self.source)
         except KeyError as error:
             raise Wrong(f"{error.args[0]} Keep the signature that you were given.") from None
-
-
-def _require_integer_header(code: str) -> None:
-    """The emulator's own headers declare these names, and those that nvcc includes do not."""
-    headers = set(re.findall(r"#\s*include\s*<(.*?)>", code))
-    used = re.search(r"\b(?:uint(?:\d+|ptr)_t|U?INT\d+_M(?:AX|IN))\b", code)
-    if used and headers <= {"cmath", "math.h", "cfloat", "float.h", "cuda_runtime.h"}:
-        raise Wrong(f"nvcc would not know `{used[0]}`. Put `#include <cstdint>` at the top.")
 
 
 def _require_conversions_for_any_type(source: str) -> None:

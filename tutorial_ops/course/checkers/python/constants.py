@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 _KNOWN = {"torch", "F", "nn", "np", "numpy", "math", "range", "float", "int", "list"}
@@ -35,7 +36,8 @@ def _constants(
                 ast.Assign(targets=[ast.Name(id=name)], value=value)
                 | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
             ) if name in set_once and _names_no_device(value, known):
-                known.add(name)
+                if not isinstance(values.get(name), torch.device):  # it may be the notebook's own
+                    known.add(name)
                 if isinstance(values.get(name), Tensor):
                     yield name, statement.lineno, values[name]
 
