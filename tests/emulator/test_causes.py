@@ -1,5 +1,6 @@
 """Faults whose cause takes further runs to name, and the sound kernels that look like them."""
 
+import mmap
 import resource
 import sys
 
@@ -216,9 +217,17 @@ def test_an_accumulator_that_was_never_filled(kernels):
         assert f"wmma::{call}(" in said
 
 
+def vast(elements, dtype=torch.int8):
+    """Shared memory, since `fork` fails while a process holds more private memory than there is.
+
+    A traceback can keep each test's tensor alive until the garbage collector next runs.
+    """
+    return torch.frombuffer(mmap.mmap(-1, elements * dtype.itemsize), dtype=dtype)
+
+
 def spread(rows, pitch, dtype=torch.int8):
     """A matrix of 32 columns whose rows are numbered from 1, in memory that is never touched."""
-    x = torch.empty((rows - 1) * pitch + 32, dtype=dtype).as_strided((rows, 32), (pitch, 1))
+    x = vast((rows - 1) * pitch + 32, dtype).as_strided((rows, 32), (pitch, 1))
     return x.copy_(torch.arange(1, rows + 1)[:, None])
 
 
@@ -270,7 +279,7 @@ def test_sound_offsets_in_a_vast_tensor_pass_and_take_no_memory(kernels):
 
 @pytest.mark.parametrize("width", [128, 4096])
 def test_a_row_of_a_dense_table_whose_offset_wraps(kernels, width):
-    x = torch.empty(2**32 // width + 2, width, dtype=torch.int8)[:, :32]
+    x = vast(2**32 + 2 * width).view(-1, width)[:, :32]
     x[1], x[-1] = 1, 2
     assert copied_rows(kernels, x, 0, [1, len(x) - 1]) == [1, 2]
     for how in (1, 2, 3):
