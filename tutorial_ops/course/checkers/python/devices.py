@@ -2,7 +2,7 @@
 
 The answer runs on the CPU, and its inputs count as being on a GPU. A tensor that the learner's
 code would make on the CPU, or move there, is marked, and so is whatever is computed from it.
-A tensor that was made before the call counts as being on the GPU, unless its cell shows otherwise.
+A tensor that was made before the call counts as being on the GPU, unless the cells show otherwise.
 """
 
 import site
@@ -130,10 +130,10 @@ class _PretendGpu(TorchFunctionMode):
         return result
 
     def _mark_constants(self, frame: FrameType) -> None:
-        if (cell := frame.f_code.co_filename) in self._cells:
+        if frame.f_code.co_filename in self._cells:
             return
-        self._cells.add(cell)
-        for name, line, tensor in constants_on_cpu(frame):
+        self._cells.add(frame.f_code.co_filename)
+        for name, cell, line, tensor in constants_on_cpu(frame):
             why = (
                 f"`{name}` is made on the CPU at {quote(cell, line, '<module>')}\n"
                 f"It stays there. Where you use it, write `{name}.to(x.device)`."
