@@ -88,10 +88,7 @@ def load(
         cpp_sources=[text for path, text in files.items() if not is_cuda(path)],
         cuda_sources=[text for path, text in files.items() if is_cuda(path)],
         functions=None,
-        cflags=split("extra_cflags", extra_cflags),
-        cuda_cflags=split("extra_cuda_cflags", extra_cuda_cflags),
-        ldflags=split("extra_ldflags", extra_ldflags),
-        include_paths=paths("extra_include_paths", extra_include_paths),
+        **_flags(extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths),
         with_cuda=bool(with_cuda) or any(map(is_cuda, files)),
         is_python_module=is_python_module,
         with_pytorch_error_handling=True,
@@ -100,7 +97,7 @@ def load(
         sanitize=sanitize,
         files=files,
     )
-    return load_extension(extension, Path(build_directory) if build_directory else None, verbose)
+    return load_extension(extension, build_directory, verbose)
 
 
 def load_inline(
@@ -147,10 +144,7 @@ def load_inline(
         cpp_sources=strings("cpp_sources", cpp_sources),
         cuda_sources=cuda,
         functions=_docstrings(functions),
-        cflags=split("extra_cflags", extra_cflags),
-        cuda_cflags=split("extra_cuda_cflags", extra_cuda_cflags),
-        ldflags=split("extra_ldflags", extra_ldflags),
-        include_paths=paths("extra_include_paths", extra_include_paths),
+        **_flags(extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths),
         with_cuda=bool(cuda or with_cuda),
         is_python_module=is_python_module,
         with_pytorch_error_handling=with_pytorch_error_handling,
@@ -159,11 +153,13 @@ def load_inline(
         gil_not_used=gil_not_used,
         sanitize=sanitize,
     )
-    return load_extension(extension, Path(build_directory) if build_directory else None, verbose)
+    return load_extension(extension, build_directory, verbose)
 
 
-def load_extension(extension: Extension, root: Path | None = None, verbose: bool = False) -> Any:
-    """Build `extension` for this machine, in `root` or else in the cache, and load it."""
+def load_extension(
+    extension: Extension, folder: PathLike | None = None, verbose: bool = False
+) -> Any:
+    """Build `extension` for this machine, in `folder` or else in the cache, and load it."""
     reason = compilers.why_emulate() if extension.with_cuda else None
     if extension.sanitize and extension.with_cuda:
         reason = reason or "The sanitizer is part of it."
@@ -171,6 +167,7 @@ def load_extension(extension: Extension, root: Path | None = None, verbose: bool
         note(f"The sanitizer watches CUDA kernels, and {extension.name!r} has no CUDA source.")
     if reason:
         note(f"The CUDA code of {extension.name!r} runs on the CPU emulator. {reason}")
+    root = Path(folder) if folder else None
     path = build(extension, emulate=bool(reason), root=root, verbose=verbose).path
     return _load(extension, path, emulated=bool(reason))
 
@@ -249,6 +246,21 @@ def _checked_name(name: object) -> str:
     if not (isinstance(name, str) and name.isidentifier() and name.isascii()):
         raise ValueError(f"name must be a C++ identifier, such as 'my_extension', not {name!r}.")
     return name
+
+
+def _flags(
+    cflags: Sequence[str] | None,
+    cuda_cflags: Sequence[str] | None,
+    ldflags: Sequence[str] | None,
+    include_paths: Sequence[PathLike] | None,
+) -> dict[str, Any]:
+    """The fields of `Extension` that come from the `extra_` arguments."""
+    return {
+        "cflags": split("extra_cflags", cflags),
+        "cuda_cflags": split("extra_cuda_cflags", cuda_cflags),
+        "ldflags": split("extra_ldflags", ldflags),
+        "include_paths": paths("extra_include_paths", include_paths),
+    }
 
 
 def _read_files(files: Sequence[str]) -> dict[str, str]:
