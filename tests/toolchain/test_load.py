@@ -10,7 +10,7 @@ from tests.support import cuda_builds
 from tests.toolchain.test_headers import write
 from tutorial_ops import BuildError, KernelError, load
 from tutorial_ops.course import run_in_child
-from tutorial_ops.toolchain import inline, precompiled
+from tutorial_ops.toolchain import driver, inline, precompiled, workspace
 
 # Without torch's headers, which would take most of the time.
 PROJECT = {
@@ -67,6 +67,37 @@ def test_files_are_built_again_when_they_or_their_headers_change(tmp_path, capsy
     assert answer() == (142, ["kernel", "kernel"])
     write(folder, {"api.h": PROJECT["api.h"] + "\n#undef C\n#define C 0"})
     assert answer() == (42, ["main"])
+
+
+def test_a_header_that_is_saved_during_a_build_leaves_no_stale_object(tmp_path, monkeypatch):
+    # A macro with arguments hides the header's name, so only the compiler knows of it.
+    main = '#define NAME(x) #x\n#include NAME(n.h)\nextern "C" int answer() { return N; }'
+    write(tmp_path, {"main.cpp": main, "other.cpp": "", "n.h": "#define N 1"})
+    keep = driver._keep_object
+
+    def save_and_keep(*arguments):
+        write(tmp_path, {"n.h": "#define N 2"})
+        keep(*arguments)
+
+    def answer():
+        files = [tmp_path / "main.cpp", tmp_path / "other.cpp"]
+        path = load("saved", files, extra_include_paths=[tmp_path], is_python_module=False)
+        return ctypes.CDLL(path).answer()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "_keep_object", save_and_keep)
+        assert answer() == 1
+    assert answer() == 2
+
+
+@pytest.mark.parametrize(("limit", "jobs"), [("max", 8), (2**31, 1), (2**33, 3)])
+def test_a_containers_memory_limits_the_compilers(limit, jobs, tmp_path, monkeypatch):
+    write(tmp_path, {"memory.max": f"{limit}\n"})
+    monkeypatch.delenv("MAX_JOBS", raising=False)
+    monkeypatch.setattr(workspace, "_MEMORY_LIMITS", [tmp_path / "gone", tmp_path / "memory.max"])
+    monkeypatch.setattr(workspace.os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(workspace.os, "sysconf", lambda name: 2**20)
+    assert workspace._most_jobs() == jobs
 
 
 @pytest.mark.parametrize(

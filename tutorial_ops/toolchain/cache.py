@@ -67,13 +67,15 @@ def cached(
     sources: Sources | None = None,
     quiet_for: float = 0.0,
     inputs: Iterable[Path] = (),
+    read_since: float | None = None,
     root: Path | None = None,
     verbose: bool = False,
 ) -> Entry:
     """Return the entry for `key`, first calling `build` if there is none or it is out of date.
 
     `key` holds the source, the commands and the compilers' versions. An entry also goes out of
-    date when a header that it included changes, or one of `inputs`.
+    date when a header that it included changes, or one of `inputs`. If those were read before
+    this call, `read_since` says from what time on.
     """
     if entry := find(name, key, root):
         return entry
@@ -87,10 +89,9 @@ def cached(
             shutil.rmtree(abandoned, ignore_errors=True)
         with Keeper(f"{folder.name}.building-", folder.parent) as keeper:
             progress.tick()
-            begun = keeper.folder.stat().st_mtime
             workspace = Workspace(keeper, progress, sources or {}, verbose)
             details = build(workspace)
-            library = _seal(workspace, name[:64], details, inputs, begun)
+            library = _seal(workspace, name[:64], details, inputs, read_since or workspace.begun)
             patiently(_remove, folder)
             patiently(keeper.folder.rename, folder)
     progress.finish()

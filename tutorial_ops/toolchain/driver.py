@@ -196,8 +196,16 @@ def _keep_object(workspace: Workspace, stem: str, unit: Unit, root: Path | None)
         shutil.copyfile(workspace.path / f"{stem}.o", destination.path / OUTPUT)
         return "".join(workspace.read(listing.name) for listing in workspace.listings(stem))
 
-    headers = workspace.included_files(stem)
-    cached("object", unit, copy, what=unit.file, quiet_for=math.inf, inputs=headers, root=root)
+    cached(
+        "object",
+        unit,
+        copy,
+        what=unit.file,
+        quiet_for=math.inf,
+        inputs=workspace.included_files(stem),
+        read_since=workspace.begun,
+        root=root,
+    )
 
 
 def preprocess(workspace: Workspace, tool: Tool, text: str) -> str:

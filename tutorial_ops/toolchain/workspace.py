@@ -20,6 +20,8 @@ NO_LOG = "The compiler ended with"
 _SECONDS_BETWEEN_NOTES = 15.0
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # as -fdiagnostics-color=always writes it
 _BYTES_FOR_A_COMPILER = 5 * 2**29  # torch/extension.h takes about this much memory
+# A container's limit, in cgroup v2 and v1. To exceed it may end the notebook's kernel.
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Progress:
@@ -52,12 +54,16 @@ def _most_jobs() -> int:
     if (chosen := os.environ.get("MAX_JOBS", "")).isdecimal():
         return max(1, int(chosen))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for file in _MEMORY_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # it holds "max" if there is no limit
+            memory = min(memory, int(Path(file).read_bytes()))
     return max(1, min(os.cpu_count() or 1, memory // _BYTES_FOR_A_COMPILER))
 
 
 class Workspace:
     def __init__(self, keeper: Keeper, progress: Progress, sources: Sources, verbose: bool) -> None:
         self.path = keeper.folder
+        self.begun = self.path.stat().st_mtime  # by the clock that dates files
         self._keeper = keeper
         self._progress = progress
         self._sources = sources
