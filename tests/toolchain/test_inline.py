@@ -1,6 +1,8 @@
 import ctypes
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from torch.utils import cpp_extension
 
 from tests.support import cuda_builds
 from tutorial_ops import load_inline
-from tutorial_ops.toolchain import BuildError, extension, inline
+from tutorial_ops.toolchain import BuildError, compilers, extension, inline
 
 MANUAL = (cuda_builds.ROOT / "docs" / "kernels.md").read_text()
 EXAMPLE = next(c for c in re.findall(r"```python\n(.*?)```", MANUAL, re.S) if "cuda_source =" in c)
@@ -165,6 +167,30 @@ def test_build_directory_and_linker_flags(tmp_path):
     assert answer("dependent", source, extra_ldflags=[library], build_directory=tmp_path) == 5
     with pytest.raises(BuildError, match="no_such_library"):
         bare("dependent", source, extra_ldflags=["-lno_such_library"])
+
+
+@pytest.mark.parametrize("flags", ["other.o", "libother.a", "-L. -lother", "-L . -l :libother.a"])
+def test_a_linked_file_is_found_from_here_and_linked_again_after_a_change(
+    flags, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "my objects").mkdir()
+    monkeypatch.chdir(folder)
+    if ":" in flags and sys.platform == "darwin":
+        pytest.skip("Apple's linker has no -l:")
+    source = 'int other(); extern "C" int answer() { return other(); }'
+    for value in (5, 6):
+        Path("other.cpp").write_text(f"int other() {{ return {value}; }}")
+        subprocess.run([*compilers.cxx().command, "-fPIC", "-c", "other.cpp"], check=True)
+        subprocess.run(["ar", "rcs", "libother.a", "other.o"], check=True)
+        assert answer("linked", source, extra_ldflags=[flags], build_directory="build") == value
+
+
+def test_a_comment_does_not_make_a_library_for_ctypes_throw():
+    source = """
+        // This needs no TORCH_LIBRARY.
+        extern "C" int answer() { return emulator::kMayThrow; }
+    """
+    assert answer("commented", "", source) == 0
 
 
 @pytest.mark.parametrize(

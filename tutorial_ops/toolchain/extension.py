@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 
 from tutorial_ops import emulator
+from tutorial_ops.emulator.scanner import code_only
 from tutorial_ops.toolchain import compilers, driver, flags
 from tutorial_ops.toolchain.build_errors import labelled
 from tutorial_ops.toolchain.cache import Entry
@@ -114,7 +115,7 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
         driver.linker(*extension.ldflags, *libraries, sanitize=sanitize),
         what=f"extension {extension.name!r}",
         sources=extension.sources,
-        inputs=[p for p in map(Path, extension.ldflags) if p.is_absolute() and p.is_file()],
+        inputs=flags.linked_files(extension.ldflags),
         root=root,
         use_pch=extension.use_pch,
         verbose=verbose,
@@ -221,7 +222,8 @@ def _bindings(extension: Extension) -> str:
 def _emulator_flags(extension: Extension) -> list[str]:
     kept = [*flags.toolkit_last(common_flags(extension)), *HALF_FLAGS]
     kept += ["-DEMULATOR_GUARDS_TENSORS"] * extension.sanitize
-    if not (extension.is_python_module or "TORCH_LIBRARY" in "".join(extension.sources.values())):
+    code = map(code_only, extension.sources.values())
+    if not (extension.is_python_module or any("TORCH_LIBRARY" in text for text in code)):
         kept.append("-DEMULATOR_CALLED_FROM_C")  # by ctypes, which cannot take exceptions
     return kept + flags.without(flags.for_emulator(extension.cuda_cflags), "-include")
 

@@ -25,8 +25,10 @@ _TAKE_A_PATH = ("-I", "-L", "-isystem", "-iquote", "-idirafter", "-include")
 _TAKE_A_VALUE = (
     *_TAKE_A_PATH,
     *("-D", "-U", "-std", "-arch", "-code", "-gencode", "-Xcompiler", "-Xptxas", "-Xlinker"),
+    "-l",
 )
 _PREPROCESSOR = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include")
+_LINKABLE = re.compile(r"[^-/].*\.(?:o|a|so[.\d]*|dylib)")  # by a relative path
 
 
 def strings(keyword: str, value: object) -> tuple[str, ...]:
@@ -60,6 +62,8 @@ def split(keyword: str, value: Sequence[str] | None) -> list[str]:
     for option, argument, written in _read(words):
         if option in _TAKE_A_PATH and os.path.exists(argument):
             written = _spelled(option, os.path.abspath(argument))
+        elif _LINKABLE.fullmatch(option) and os.path.isfile(option):
+            written = [os.path.abspath(option)]
         found += written
     return found
 
@@ -67,6 +71,15 @@ def split(keyword: str, value: Sequence[str] | None) -> list[str]:
 def values(flags: Sequence[str], *options: str) -> list[str]:
     """What follows each of these options, however it is spelled: "N=4" for "-D"."""
     return [argument for option, argument, _ in _read(flags) if option in options]
+
+
+def linked_files(ldflags: Sequence[str]) -> list[Path]:
+    """The files that these flags give by path, and the static libraries that they give by name."""
+    archives = [
+        name[1:] if name.startswith(":") else f"lib{name}.a" for name in values(ldflags, "-l")
+    ]
+    named = [Path(folder, archive) for folder in values(ldflags, "-L") for archive in archives]
+    return [path for path in [*map(Path, ldflags), *named] if path.is_absolute() and path.is_file()]
 
 
 def for_preprocessor(nvcc_flags: Sequence[str]) -> list[str]:
@@ -141,7 +154,7 @@ def _read(flags: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:
         name, equals, value = word.partition("=")
         option = _LONG_NAMES.get(name, name)
         if option not in _TAKE_A_VALUE and name not in _LONG_NAMES:
-            joined = re.fullmatch(r"(-[DUILO]|-isystem|-iquote)(.+)", word, re.DOTALL)
+            joined = re.fullmatch(r"(-[DUILOl]|-isystem|-iquote)(.+)", word, re.DOTALL)
             yield (joined[1], joined[2], [word]) if joined else (word, "", [word])
         elif equals:
             yield option, value, [word]
