@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tutorial_ops import KernelError, load, load_inline
-from tutorial_ops.toolchain import cpu_kernels, gpu_tensors
+from tutorial_ops.toolchain import cpu_kernels, gpu_tensors, guarded_launches
 
 FOLDER = Path(__file__).with_name("host_code")
 KERNELS = (FOLDER / "kernels.cu").read_text().splitlines()
@@ -252,3 +252,21 @@ def test_a_library_for_ctypes_gets_a_cuda_error(x, capsys):
     assert "out-of-bounds in fill" in capsys.readouterr().err
     assert run(ctypes.c_void_p(x.data_ptr()), 8) == 0
     assert x.tolist() == [1] * 8
+
+
+@pytest.mark.slow
+def test_an_interrupted_launch_in_a_library_for_ctypes_fails(monkeypatch, capsys):
+    def interrupted(request, library):
+        raise KeyboardInterrupt
+
+    source = """
+        __global__ void idle() {}
+        extern "C" int run() { idle<<<1, 1>>>(); return cudaGetLastError(); }
+    """
+    options = {"is_python_module": False, "no_implicit_headers": True, "sanitize": True}
+    run = ctypes.CDLL(load_inline("interrupted", "", source, **options)).run
+    with monkeypatch.context() as patch:
+        patch.setattr(guarded_launches, "_run", interrupted)
+        assert run() != 0
+    assert "stopped by KeyboardInterrupt" in capsys.readouterr().err
+    assert run() == 0

@@ -82,10 +82,18 @@ def _launch(address: int, library: bytes) -> None:
     except KernelError as error:
         if request.may_throw:
             raise error.with_traceback(None) from None
-        # An exception that reached ctypes would end the process.
-        print(error, file=sys.stderr)
-        fail = targets.emulator_runtime().library.emulator_fail_launch
-        fail(ctypes.byref(request), error.kind == "launch")
+        _fail(request, str(error), was_refused=error.kind == "launch")
+    except BaseException as error:  # above all KeyboardInterrupt
+        if request.may_throw:
+            raise
+        # As refused, since the emulator may have no fault to take the CUDA error from.
+        _fail(request, f"A kernel's launch was stopped by {error!r}.", was_refused=True)
+
+
+def _fail(request: _Request, message: str, *, was_refused: bool) -> None:
+    """Give the host code a CUDA error. An exception that reached ctypes would end the process."""
+    print(message, file=sys.stderr)
+    targets.emulator_runtime().library.emulator_fail_launch(ctypes.byref(request), was_refused)
 
 
 def _run(request: _Request, library: Path) -> None:
