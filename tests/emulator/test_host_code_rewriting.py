@@ -1,6 +1,6 @@
 import pytest
 
-from tutorial_ops.emulator import translate_host
+from tutorial_ops.emulator import translate, translate_host
 
 
 def rewritten(source, sanitize=False):
@@ -47,6 +47,7 @@ def test_edits_nest_and_keep_lines():
         "assert(!(x.is_cuda() || y.is_cuda()));",
         "TORCH_CHECK(x.device().type() != torch::kCUDA);",
         'if (x.is_cuda()) { AT_ERROR("CPU only"); }',
+        'if (x.is_cuda()) assert(0 && "CPU only");',
         'if (!x.device().is_cpu()) throw std::runtime_error("CPU only");',
         'if (x.is_cpu()) { run(x); } else { TORCH_CHECK(false, "CPU only"); }',
         # Other meanings of the same words
@@ -56,7 +57,7 @@ def test_edits_nest_and_keep_lines():
         "enum class Place { kCPU, kCUDA }; constexpr int kCUDA = 1;",
         "if constexpr (device == at::kCUDA) {}",
         'x.index({i}); x.to(at::kCPU); puts("x.is_cuda()"); m.def("cuda", f);  // x.cuda()',
-        "void exit(int); loop.exit(0);",
+        "void exit(int); loop.exit(0); case 1: own::exit(0);",
         "x.data_ptr<float>();",
     ],
 )
@@ -74,7 +75,24 @@ def test_what_is_left_alone(source):
         ("options.device(torch::kCUDA, 0);", "options.device(on_cpu(torch::kCUDA), 0);"),
         ('torch::Device device("cuda:0");', 'torch::Device device("cpu");'),
         ("if (error) std::exit(1);", "if (error) EMULATOR_EXIT(1);"),
+        ("default: exit(1);", "default: EMULATOR_EXIT(1);"),
+        ("case Status::bad: exit(1);", "case Status::bad: EMULATOR_EXIT(1);"),
+        ("#endif\nexit(1);", "#endif\nEMULATOR_EXIT(1);"),
+        ("#define DIE exit(1)", "#define DIE EMULATOR_EXIT(1)"),
     ],
 )
 def test_what_is_rewritten(source, expected):
     assert rewritten(source) == expected
+
+
+@pytest.mark.parametrize(
+    "check",
+    ["TORCH_CHECK(0 == n % 4)", "CHECK_CUDA_ERROR(launch(x))", "HANDLE_ERROR(cudaSetDevice(0))"],
+)
+def test_a_branch_for_the_gpu_may_start_with_a_check(check):
+    assert "posing(x)" in rewritten(f"if (x.is_cuda()) {{ {check}; gpu(x); }} else cpu(x);")
+
+
+def test_an_extensions_kernel_cannot_call_exit():
+    source = "__global__ void k(int n) { if (n) exit(1); }"
+    assert "exit cannot be used in a kernel" in translate(translate_host(source))

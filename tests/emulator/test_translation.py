@@ -23,11 +23,35 @@ pytestmark = pytest.mark.usefixtures("emulated")
         "__global__ void k(int*) {} void k(float); void host() { k(1.0f); }",
         "virtual auto size() const -> int = 0;",
         "int my__shared__x, plasma, asm_count;",
+        '#include "cuda/helpers.cuh"',
+        "int n = project::cuda::ceil_div(9, 4);",
+        "namespace cuda { int ceil_div(int, int); } int n = cuda::ceil_div(9, 4);",
+        "#define __any(p) __any_sync(~0u, p)\n__device__ int f(int p) { return __any(p); }",
+        "__device__ void f(float* p) { load<Row<float, 4>>(p); Two<Row<int, 2 >> rows; }",
         "friend S& operator<<<T>(S&, A<B<C<T>>>(*f)());",
     ],
 )
 def test_text_that_only_looks_like_cuda_is_left_alone(text):
     assert translate(text) == text
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("__device__ int f(int n) { return min(n < 1, 8 >> n); }", "shiftable(8) >> n"),
+        ("__device__ int f(int n) { return n ? 0 :1 << n; }", ": ::emulator::shiftable(1)"),
+        ("void f(int n) { switch (n) { default:k<<<1, 1>>>(); } }", ": ::emulator::launch("),
+        ("int ceil_div(int, int); int n = ::cuda::ceil_div(9, 4);", "not support libcu++"),
+    ],
+)
+def test_what_is_translated(source, expected):
+    assert expected in translate(source)
+
+
+@pytest.mark.parametrize("scope", ["", "auto run = [](float* w)", "for (float* w : on_device)"])
+def test_an_inner_name_hides_an_array_on_the_host(scope):
+    source = f"void f() {{ float w[3]; {scope} {{ k<<<1, 1>>>(w); }}; }}"
+    assert ("on_host(w)" in translate(source)) == (not scope)
 
 
 def test_lines_keep_their_numbers():

@@ -20,6 +20,7 @@ _FROM_THE_LIBRARY = {
     rf"std::(?:{_CONTAINERS}|string)\b": "Use plain variables, or an array of a fixed size",
     r"std::(?:cout|cerr)\b": "Use printf",
     r"(?:std::|(?<![\w.>:]))(?:rand|srand|exit|abort|div)(?=\s*\()": "Do without it",
+    r"\bEMULATOR_EXIT\b": "Do without it",  # what translate_host makes of exit
     r"\b(?:throw|try|TORCH_CHECK)\b": "Check in the launcher, or use assert",
     r"\bcuda(?:Malloc|Free|Memcpy|Memset|DeviceSynchronize)\b": "Call it from the launcher",
     r"\b(?:at|torch)::Tensor\b": "Pass the kernel a pointer and the sizes",
@@ -131,7 +132,8 @@ def _in_device_code(
     for pattern, remedy in library.items():
         for use in re.finditer(pattern, body):
             if not re.search(rf"{_TYPE}\s+{use[0]}\b", code):  # the source's own
-                yield use.start(), refusal(f"{use[0]} cannot be used in a kernel. {remedy}")
+                name = use[0].replace("EMULATOR_EXIT", "exit")
+                yield use.start(), refusal(f"{name} cannot be used in a kernel. {remedy}")
     for use in re.finditer(rf"\bstd::(?:{_ALGORITHMS})(?=\s*[(<])", body):
         reason = f"{use[0]} cannot be used in a kernel. Write its steps out"
         yield use.start(), f'EMULATOR_REFUSE_BEFORE_CXX20("{reason}")'

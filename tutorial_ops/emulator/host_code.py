@@ -22,8 +22,12 @@ _DEVICE_TYPE = re.compile(r"(?:::)?\b(?:\w+::)*(?:k|DeviceType::)(CUDA|CPU)\b(?!
 _CHECK = re.compile(r"\w*(?:CHECK|ASSERT|ENFORCE)\w*|assert")
 _REFUSES = re.compile(
     r"\s*\{?\s*(?:[^;{}#]*(?:printf|cerr|cout)[^;{}]*;\s*)*"
-    r"(?:throw\b|\w*(?:ERROR|THROW)\w*\s*\(|\w*(?:CHECK|ASSERT|assert)\w*\s*\(\s*(?:false|0)\b"
-    r"|(?:std::)?(?:exit|abort)\s*\()"
+    r"(?:throw\b|(?:std::)?(?:exit|abort)\s*\("
+    r"|(?!\w*CHECK)\w*(?:ERROR|THROW)\w*\s*\((?!\s*cu\w+\s*\()"  # not HANDLE_ERROR(cudaFree(p))
+    r"|\w*(?:CHECK|ASSERT|assert)\w*\s*\(\s*(?:false|0)\s*(?:[,)]|&&))"
+)
+_BEFORE_A_STATEMENT = (
+    r"[;{})]|\b(?:else|do)\b|\b(?:default|case)\b[^;]*?(?<!:):|#.*\n|#\s*define\s+\w+\s"
 )
 _KEYWORDS = {"return", "else", "do", "if", "while", "for", "switch", "case", "throw", "constexpr"}
 _KEYWORDS |= {"not", "and", "or"}
@@ -118,7 +122,7 @@ def _functions(code: str) -> Iterator[Edit]:
     for option in re.finditer(r"\.\s*pinned_memory\s*\(\s*(true)\s*\)", code):
         yield Edit(*option.span(1), "false")
     # The usual macros for CUDA's errors end the process, which here is the notebook's.
-    for call in re.finditer(r"(?:[;{})]|\belse\b)\s*((?:std)?(?:::)?exit)\s*\(", code):
+    for call in re.finditer(rf"(?:{_BEFORE_A_STATEMENT})\s*((?:std)?(?:::)?exit)\s*\(", code):
         yield Edit(*call.span(1), "EMULATOR_EXIT")
 
 

@@ -37,6 +37,8 @@ def _is_on_the_host(argument: re.Match[str], head: str, body: str) -> bool:
     """Where a name is declared or assigned more than once, it gets the benefit of the doubt."""
     name = argument["name"]
     mentions = rf"\b(?!return\b|else\b)\w+[\s*&>]+{name}\s*[=;,\[({{]|[;{{}})]\s*{name}\s*=(?!=)"
+    # The last parameter of a lambda, or the variable of a loop over a range
+    mentions += rf"|\b(?:{_NUMBER}|auto|void)[\s*&]+{name}\s*[):]"
     if re.search(rf"\b{name}\b", head) or len(re.findall(mentions, body)) != 1:
         return False
     if argument["ampersand"] and not argument["index"]:

@@ -46,7 +46,8 @@ def apply(source: str, edits: Iterable[Edit]) -> str:
     for start, end, text in sorted(edits):
         if start >= done:
             line_ends = re.findall(r"\\?\n", source[start:end])
-            pieces += [source[done:start], text, *line_ends]
+            gap = " " * (source[start - 1 : start] == ":" and text.startswith("::"))
+            pieces += [source[done:start], gap, text, *line_ends]
             done = end
     return "".join(pieces) + source[done:]
 

@@ -48,5 +48,14 @@ def wide_shifts(source: str) -> Iterator[Edit]:
     for function in outline(code):
         if function.is_function and re.search(r"\b__(?:global|device)__\b", function.specifiers):
             for shift in _SHIFT.finditer(code, function.body, function.end):
-                yield Edit(shift.start(1), shift.start(1), "::emulator::shiftable(")
-                yield Edit(shift.end(1), shift.end(1), ")")
+                if not _closes_templates(code, shift):
+                    yield Edit(shift.start(1), shift.start(1), "::emulator::shiftable(")
+                    yield Edit(shift.end(1), shift.end(1), ")")
+
+
+def _closes_templates(code: str, shift: re.Match[str]) -> bool:
+    """Whether the `>>` is that of `load<Vector<float, 4>>(p)`."""
+    if not (shift[0].startswith(",") and ">>" in shift[0]):
+        return False
+    opening = partner(code, shift.start() + shift[0].rindex(">"))
+    return opening is not None and not re.search(r";|<<", code[opening : shift.start()])

@@ -39,12 +39,13 @@ _NAMES = {
     "CUB": _namespace("cub"),
     "Thrust": _namespace("thrust"),
     "libcu++": (
-        r"cuda::(?:std|ptx|barrier|(?:make_)?pipeline\w*|atomic\w*|thread_scope\w*|aligned_size_t"
-        r"|memcpy_async|ceil_div|\w+_semaphore|latch)"
+        r"(?<!\w::)cuda::(?:std|ptx|barrier|(?:make_)?pipeline\w*|atomic\w*|thread_scope\w*"
+        r"|aligned_size_t|memcpy_async|ceil_div|\w+_semaphore|latch)"
     ),
 }
 _COME_WITH_NVCC = re.compile(
-    r"(?:cub|thrust|cuda)/[\w/.]+|cu(?:fft|rand|solver|sparse)\w*\.h"
+    r"(?:cub|thrust|cuda/std)/[\w/.]+|cu(?:fft|rand|solver|sparse)\w*\.h"
+    r"|cuda/\w+"  # with no suffix, unlike a project's own "cuda/helpers.cuh"
     r"|cuda_(?:fp[46]|pipeline\w*)\.h|cooperative_groups/memcpy_async\.h"
 )
 # nvcc does not bring these, so nobody includes one by habit.
@@ -62,7 +63,8 @@ def refusals(source: str, code: str) -> Iterator[Edit]:
 
     for feature, pattern in _NAMES.items():
         for use in re.finditer(rf"\b(?:{pattern})\b", code):
-            yield Edit(*use.span(), reason(feature, use[0]))
+            if not _is_own(use[0], source, code):
+                yield Edit(*use.span(), reason(feature, use[0]))
     for directive in re.finditer(r'^[ \t]*#[ \t]*include[ \t]*[<"](.*)[>"]', code, re.MULTILINE):
         header = source[slice(*directive.span(1))]
         if _COME_WITH_NVCC.fullmatch(header):
@@ -71,6 +73,14 @@ def refusals(source: str, code: str) -> Iterator[Edit]:
             if re.fullmatch(pattern, header):
                 yield Edit(*directive.span(), reason(feature, header))
     yield from _inline_ptx(source, code)
+
+
+def _is_own(name: str, source: str, code: str) -> bool:
+    """Whether the source defines it, as a macro or in a namespace of its own called `cuda`."""
+    if name.startswith("cuda::") and re.search(r"\bnamespace\s[\w:]*\bcuda\b", code):
+        declared = outline(without_directives(source))
+        return any(f"::{item.namespace}{item.name}".endswith(f"::{name}") for item in declared)
+    return bool(re.search(rf"#\s*define\s+{name}\b", code))
 
 
 def _inline_ptx(source: str, code: str) -> Iterator[Edit]:
