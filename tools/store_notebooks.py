@@ -1,6 +1,7 @@
 """Execute lessons and store them with their outputs:  python -m tools.store_notebooks [FILE ...]"""
 
 import os
+import re
 import sys
 import tempfile
 import time
@@ -16,6 +17,16 @@ _METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
 }
+# These lines tell only of what was in the author's cache.
+_BUILD_PROGRESS = re.compile(r"^~ (Building .*\.\.\.|Still building .*|Built .* in \d+ s)\n", re.M)
+
+
+def _drop_build_progress(notebook: NotebookNode) -> None:
+    for cell in code_cells(notebook):
+        for output in cell.outputs:
+            if output.output_type == "stream":
+                output.text = _BUILD_PROGRESS.sub("", output.text)
+        cell.outputs = [output for output in cell.outputs if output.get("text") != ""]
 
 
 def _tidy(notebook: NotebookNode) -> None:
@@ -36,6 +47,7 @@ def store(path: Path) -> None:
     point_lesson(notebook, path.name, configured())
     with tempfile.TemporaryDirectory() as folder:
         execute(notebook, {"TUTORIAL_OPS_PROGRESS": os.path.join(folder, "progress.json")})
+    _drop_build_progress(notebook)
     _tidy(notebook)
     draft = path.with_name(f".{path.name}.draft")
     nbformat.write(notebook, draft)

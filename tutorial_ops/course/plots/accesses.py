@@ -68,7 +68,7 @@ def _draw_elements(axes: Axes, view: Window, touches: np.recarray, request: np.r
 
     handles = [Patch(fc=fill, ec=GREY, lw=0.5, label=name) for name, fill in legend.items()]
     if requested:
-        handles.append(Patch(fill=False, lw=1.4, label="in the request below"))
+        handles.append(Patch(fill=False, lw=1.4, label="in the request shown"))
     axes.figure.legend(handles=handles, loc="outside lower center", ncols=5, fontsize=8)
     axes.set_xticks([x for x in view.columns if x % 4 == 0 or len(view.columns) <= 8])
     axes.set_yticks(range(len(view.row_labels)), view.row_labels)

@@ -35,7 +35,7 @@ def lines(
             y = to_numpy(values)
             if y.shape != x.shape:
                 raise ValueError(f"The curve {name!r} has shape {y.shape}, and x has {x.shape}.")
-            marker = "o" if len(x) <= 16 else ""
+            marker = "o" if np.isfinite(y).sum() <= 16 else ""
             axes.plot(x, y, linestyle=dashes, color=colour, marker=marker, lw=2, label=name)
             if len(gaps := x[~np.isfinite(y)]):
                 gaps = gaps[:: 1 + len(gaps) // 24]
