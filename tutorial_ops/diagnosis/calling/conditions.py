@@ -37,12 +37,12 @@ def seed_everything(seed: int, device: torch.device) -> None:
 @contextlib.contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
     training = [part for part in module.modules() if part.training]
-    module.eval()
     try:
+        module.eval()
         with torch.no_grad():
             yield
     finally:
-        module.train()
+        module.train(module in training)  # its own `train` may do more than set the flag
         for part in module.modules():
             part.training = part in training
 

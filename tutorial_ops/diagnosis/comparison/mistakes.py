@@ -140,3 +140,11 @@ def likely_mistake(
     if pattern and "times" in pattern:
         return pattern
     return f"is off by {percent(error)}" + (f". It {pattern}" if pattern else "")
+
+
+def how_it_differs(actual: Tensor | None, expected: Tensor) -> str:
+    """The likely mistake, for two runs that should be the same. A missing result counts as zero."""
+    actual = torch.zeros_like(expected) if actual is None else actual
+    if actual.shape != expected.shape:
+        return f"has shape {tuple(actual.shape)}, not {tuple(expected.shape)}"
+    return likely_mistake(actual, expected, 1e-4 * size(expected), {})

@@ -45,6 +45,7 @@ class _Swaps:
         self._launches, self._undo = launches, undo
         self._twins: dict[str, Any] = {}  # by the path of the usual build
         self._known: set[str] = set()  # the paths of the builds that need no more diverting
+        self.is_over = False  # the operator may have kept a stand-in, and calls it for ever after
 
     def _sanitized(self, extension: Extension) -> Any:
         """What `load` would return with `sanitize=True`, or None."""
@@ -78,7 +79,8 @@ class _Swaps:
         return self._twins[loaded.path]
 
     def _call(self, loaded: Loaded, name: str, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
-        twin = None if is_dynamo_compiling() else self._twin(loaded, (args, kwargs))
+        is_usual = self.is_over or is_dynamo_compiling()
+        twin = None if is_usual else self._twin(loaded, (args, kwargs))
         return (getattr(twin, name) if twin else usual)(*args, **kwargs)
 
     def _divert_functions(self, extensions: list[Loaded]) -> None:
@@ -134,4 +136,6 @@ class _Swaps:
 def sanitizing_extensions(launches: Launches) -> Iterator[Callable[[], bool]]:
     """Gives a function that diverts those that have been loaded since it was last called."""
     with contextlib.ExitStack() as undo:
-        yield _Swaps(launches, undo).divert_new
+        swaps = _Swaps(launches, undo)
+        undo.callback(setattr, swaps, "is_over", True)
+        yield swaps.divert_new

@@ -132,7 +132,8 @@ def _after_other_calls(runner: Runner) -> Iterator[Finding]:
             f"after a call with {other.note}": (other, runner.base),
         }
         for note, (first, second) in orders.items():
-            with runner.afresh():
+            # Another number may be a size that does not fit the tensors.
+            with runner.afresh(), runner.quietly():
                 fresh = runner.run(second)
                 if runner.run(first).error:
                     continue

@@ -17,7 +17,7 @@ from ..examples import Example
 from ..examples.layouts import REARRANGED
 from ..kernels.advice import KERNEL_ADVICE
 from ..report import Finding
-from ..tensors import is_dense
+from ..tensors import dtype_name, is_dense
 from ..tracing import OperatorCalls
 
 _ALIGNMENT = 64  # bytes, as from PyTorch's own allocator
@@ -63,7 +63,7 @@ def _examples(runner: Runner) -> Iterator[Example]:
         note = "an incoming gradient sliced with a step"
         yield base.but(note, incoming=lambda i, y: _sliced(base.incoming(i, y)))
     for dtype in (torch.float64, torch.float16):
-        yield base.cast(dtype).but(f"{dtype} inputs".removeprefix("torch."))
+        yield base.cast(dtype).but(f"{dtype_name(dtype)} inputs")
 
 
 def _sliced(grad: torch.Tensor | None) -> torch.Tensor | None:

@@ -14,15 +14,15 @@ from ..advice import declined, explain_exception, is_refusal
 from ..calling.calls import Call, Outcome
 from ..calling.conditions import evaluating
 from ..calling.containers import tensors_in
-from ..calling.operator_under_test import module_of
+from ..calling.operator_under_test import Operator, module_of
 from ..calling.runner import Runner
 from ..calling.usable_sizes import extents
-from ..comparison.mistakes import likely_mistake
+from ..comparison.mistakes import how_it_differs
 from ..examples import Around, Example
 from ..examples.shapes import at_size
 from ..kinds import ADVICE
 from ..report import Finding
-from ..tensors import identical, is_dense, nodes_behind, size
+from ..tensors import identical, is_dense, nodes_behind
 
 Flat = Callable[..., Any]
 
@@ -89,12 +89,7 @@ def _difference(runner: Runner, actual: Outcome, usual: Outcome, gradients: bool
         expected = {k: t for k, t in expected.items() if k in actual.results or not k.position}
     if (key := runner.differing(actual.results, expected)) is None:
         return ""
-    right = expected[key]
-    ours = actual.results.get(key, torch.zeros_like(right))
-    if ours.shape != right.shape:
-        mistake = f"has shape {tuple(ours.shape)}, not {tuple(right.shape)}"
-    else:
-        mistake = likely_mistake(ours, right, 1e-4 * size(right), {})
+    mistake = how_it_differs(actual.results.get(key), expected[key])
     return f"Beside an ordinary call, the result differs. {runner.name(key)} {mistake}."
 
 
@@ -168,23 +163,31 @@ def evaluation(runner: Runner) -> Iterator[Finding]:
 
 def in_eval_mode(runner: Runner) -> Iterator[Finding]:
     """A Module against its reference, once both are told that training is over."""
-    ours, theirs = runner.tested.module, module_of(runner.tested.reference)
+    reference = runner.tested.reference
+    ours, theirs = runner.tested.module, module_of(reference)
     if ours is None or theirs is None or not ours.training or runner.base_fault:
         return
-    outcomes = []
-    for module, operator in ((ours, None), (theirs, runner.tested.reference)):
+    example = runner.base.but("`eval()`")
+
+    def evaluated(module: torch.nn.Module, operator: Operator | None, seed: int = 0) -> Outcome:
+        around = _within(functools.partial(evaluating, module))
         with runner.afresh():
-            example = runner.base.but(
-                "`eval()`", around=_within(functools.partial(evaluating, module))
-            )
-            outcomes.append(runner.forward(example, operator))
-    if not outcomes[1].error and not runner.base.pinned:
-        if error := outcomes[0].error:
-            what = f"Forward raises {explain_exception(error)}"
-            yield from [Finding("grad-mode", what, str(example))] * (not is_refusal(error))
-        elif key := runner.differing(outcomes[0].results, outcomes[1].results):
-            what = f"{runner.name(key)} differs from the reference's, though not in training."
-            yield Finding("wrong-forward", what, str(example))
+            return runner.forward(example.but(around=around), operator, seed)
+
+    actual, expected = evaluated(ours, None), evaluated(theirs, reference)
+    if expected.error or runner.base.pinned:
+        return
+    if error := actual.error:
+        what = f"Forward raises {explain_exception(error)}"
+        yield from [Finding("grad-mode", what, str(example))] * (not is_refusal(error))
+        return
+    if (key := runner.differing(actual.results, expected.results)) is None:
+        return
+    if runner.differing(evaluated(theirs, reference, seed=1).results, expected.results):
+        runner.skip("wrong-forward", "the reference is random after `eval()` too")
+    else:
+        what = f"{runner.name(key)} differs from the reference's, though not in training."
+        yield Finding("wrong-forward", what, str(example))
 
 
 def _reaches_outside(runner: Runner) -> bool:

@@ -92,6 +92,14 @@ def _with_tokens(example: Example, position: int, where: slice, value: int) -> E
     return example.but(f"{some} of `{example.names[position]}` {value}", {position: tokens})
 
 
+def _counts_from_the_end(runner: Runner, position: int, value: int, special: Outcome) -> bool:
+    """In a table of exactly 100 rows, -100 is the first row, and -101 is an error."""
+    if not any(-value in tensor.shape for _, tensor in runner.base.tensors()):
+        return False
+    first = runner.forward(_with_tokens(runner.base, position, slice(1), 0), runner.reference)
+    return not first.error and not runner.differing(special.results, first.results)
+
+
 def _ignored_value(runner: Runner, position: int) -> int | None:
     """The token that the reference is told to ignore, or treats unlike its neighbours."""
     base = runner.base
@@ -106,6 +114,8 @@ def _ignored_value(runner: Runner, position: int) -> int | None:
         if special.error or (value == -1 and -1 not in base.values[position]):
             continue
         if all(other.error for other in others):
+            if _counts_from_the_end(runner, position, value, special):
+                continue
             return value
         alike = not runner.differing(others[0].results, others[1].results)
         if alike and runner.differing(special.results, others[0].results):

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from ..calling.containers import tensors_in
 from ..calling.runner import Runner
 from ..comparison.finite_differences import Direction, products, random_direction
-from ..comparison.mistakes import likely_mistake
+from ..comparison.mistakes import how_it_differs
 from ..examples import Around, Example, random_incoming
 from ..examples.values import MOST_VARIED, nudged
 from ..kinds import ADVICE
@@ -134,12 +134,7 @@ def batching(runner: Runner) -> Iterator[Finding]:
         expected = {k: t for k, t in looped.results.items() if not (k.is_gradient and actual.error)}
         if looped.error or (key := runner.differing(actual.results, expected)) is None:
             continue
-        right = expected[key]
-        ours = actual.results.get(key, torch.zeros_like(right))
-        if ours.shape == right.shape:
-            mistake = likely_mistake(ours, right, 1e-4 * size(right), {})
-        else:
-            mistake = f"has shape {tuple(ours.shape)}, not {tuple(right.shape)}"
+        mistake = how_it_differs(actual.results.get(key), expected[key])
         what = f"`vmap` silently differs from a loop. {runner.name(key)} {mistake}."
         yield Finding("wrong-transform", what, str(example), advice=ADVICE["vmap"])
         return

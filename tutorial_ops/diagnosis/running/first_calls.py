@@ -163,6 +163,17 @@ def _mention_the_sanitizer(runner: Runner) -> None:
         runner.skip("memory-error", reason)
 
 
+def _check_that_caches_can_be_emptied(runner: Runner) -> None:
+    """Only data is put back, and the operator may take what stays for a sign that all is there."""
+    if not (kept := runner.caches.filled()):
+        return
+    with runner.afresh(), runner.quietly():
+        error = runner.run(runner.base).error
+    if error and not runner.usual.error:
+        runner.caches = Caches()
+        runner.skip("stale-state", f"what it keeps in `{kept}` could not be emptied")
+
+
 def prepare(runner: Runner, shrink: bool) -> None:
     runner.caches = Caches(runner.tested.operator, *runner.base.values[: runner.base.arguments])
     _want(runner, runner.base.wanted)
@@ -172,3 +183,4 @@ def prepare(runner: Runner, shrink: bool) -> None:
     _mention_the_untested(runner)
     _mention_the_sanitizer(runner)
     learn_habits(runner)
+    _check_that_caches_can_be_emptied(runner)

@@ -91,9 +91,12 @@ def _run_all(runner: Runner, names: Sequence[str], shrink: bool, send: Send) -> 
         require_context(runner.base.device)
         send(Untried(unfinished(error)))
         return
-    for name in names:
-        send(Started(name))
-        _run(runner, PROBES[name], send)
+    try:
+        for name in names:
+            send(Started(name))
+            _run(runner, PROBES[name], send)
+    finally:
+        runner.caches.empty()  # this may be the user's process, and they hold a probe's values
 
 
 def run_probes(
