@@ -19,19 +19,29 @@ def record(folder):
     """In the lesson's process: keep each of its kernels' first launch with each set of dtypes."""
     from triton.runtime.interpreter import InterpretedFunction
 
-    run = InterpretedFunction.run
+    from tutorial_ops.course.checkers.triton import sanitizer
 
-    def recording(kernel, *args, grid, warmup, **kwargs):
+    run, run_interpreted = InterpretedFunction.run, sanitizer.run_interpreted
+
+    def keep(kernel, args, kwargs):
         dtypes = {str(a.dtype) for a in (*args, *kwargs.values()) if hasattr(a, "data_ptr")}
         file = Path(folder, "-".join([kernel.fn.__name__, *sorted(dtypes)]))
         if kernel.fn.__module__ == "__main__" and not file.exists():
             file.write_bytes(describe_launch(kernel, args, kwargs))
+
+    def by_the_lesson(kernel, *args, grid, warmup, **kwargs):
+        keep(kernel, args, kwargs)
         return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+
+    def by_a_check(kernel, grid, arguments, **operations):
+        keep(kernel, (), arguments)
+        run_interpreted(kernel, grid, arguments, **operations)
 
     def stay_here(*args, **kwargs):
         raise CannotIsolate
 
-    InterpretedFunction.run, checking.isolated = recording, stay_here
+    InterpretedFunction.run, sanitizer.run_interpreted = by_the_lesson, by_a_check
+    checking.isolated = stay_here
 
 
 @pytest.mark.slow
