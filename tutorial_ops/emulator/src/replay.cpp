@@ -33,6 +33,26 @@ void exchange(Variables& variables) {
   }
 }
 
+// A byte of a __device__ variable that is not as the first run left it, or 0.
+uintptr_t changed_variable(const Variables& first_run, const Windows::Excuse& excuse) {
+  Variables expected = overwritten;  // where only this run wrote, the first changed nothing
+  for (const auto& [number, chunk] : first_run) {
+    Chunk& merged = expected[number];
+    merged.written |= chunk.written;
+    for (int i = 0; i < 64; ++i) {
+      if (chunk.written >> i & 1) merged.bytes[i] = chunk.bytes[i];
+    }
+  }
+  for (const auto& [number, chunk] : expected) {
+    for (int i = 0; i < 64; ++i) {
+      const char* now = reinterpret_cast<const char*>(number * 64) + i;
+      if (!(chunk.written >> i & 1) || *now == chunk.bytes[i]) continue;
+      if (!excuse || !excuse(uintptr_t(now), chunk.bytes[i], *now)) return uintptr_t(now);
+    }
+  }
+  return 0;
+}
+
 // A shuffle may read a lane that takes no part, so long as nothing comes of it.
 void vary_absent_lanes(const Call& call, Windows& windows) {
   Fault report = absent_read;
@@ -93,11 +113,13 @@ Outcome replay(const Call& call, Windows& windows, Plan other, const Windows::Ex
   current_call = &call;
 
   is_interrupted = is_kind(fault, "interrupted");
-  const Outcome outcome{fault, windows.first_difference(tensors, excuse), access_count};
+  Outcome outcome{fault, windows.first_difference(tensors, excuse), access_count};
+  if (!outcome.first_difference) outcome.first_difference = changed_variable(variables, excuse);
   std::tie(fault, absent_read, access_count, heard_from_another_block, signalling) = first_run;
   windows.restore(tensors);
   exchange(overwritten);
   exchange(variables);
+  overwritten = std::move(variables);  // so that the next run also starts where the first did
   return outcome;
 }
 
