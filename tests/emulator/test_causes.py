@@ -342,3 +342,36 @@ def test_in_the_launches_of_an_extension(emulated):
         assert total_of(spread(3, 64), from_torch, True) == 6
         fault("uninitialised", total_of, spread(3, 64), from_torch, False)
     fault("index-overflow", total_of, spread(5, 2**30), True, True)
+
+
+TABLE = """
+#include <ATen/core/Tensor.h>
+
+__global__ void follow(const int64_t* table, int64_t* workspace) {
+  workspace[1] = *reinterpret_cast<const int*>(table[0]);
+}
+
+void read_through(const at::Tensor& table, const at::Tensor& workspace, const at::Tensor& x) {
+  const int* pointer = x.data_ptr<int>();
+  cudaMemcpy(table.data_ptr<int64_t>(), &pointer, sizeof pointer, cudaMemcpyHostToDevice);
+  follow<<<1, 1>>>(table.data_ptr<int64_t>(), workspace.data_ptr<int64_t>());
+}
+"""
+
+
+@pytest.mark.slow
+def test_a_table_of_pointers_inside_a_workspace_that_is_copied_in_pieces(emulated):
+    declaration = """#include <ATen/core/Tensor.h>
+        #include <torch/csrc/Exceptions.h>
+        void read_through(const at::Tensor&, const at::Tensor&, const at::Tensor&);"""
+    read_through = load_inline(
+        "table_in_workspace",
+        declaration,
+        TABLE,
+        functions=["read_through"],
+        no_implicit_headers=True,
+        sanitize=True,
+    ).read_through
+    workspace, x = vast(2**24, torch.int64), ints(1) + 7
+    read_through(workspace[:1], workspace, x)
+    assert workspace[:2].tolist() == [x.data_ptr(), 7]

@@ -94,6 +94,8 @@ extern "C" int emulator_relaunch(const Relaunch* relaunch, void**) {
     for (size_t i = 0; i < relaunch->move_count; ++i) {
       const Move& move = relaunch->moves[i];
       auto* slot = reinterpret_cast<uintptr_t*>(in_copy(move.slot));
+      // The table may lie in a large tensor, and outside a kernel nothing handles the page fault.
+      current_windows->copy_on_demand(uintptr_t(slot));
       const uintptr_t moved = move.value + in_copy(move.tensor) - move.tensor;
       if (*slot == (to_copies ? move.value : moved)) *slot = to_copies ? moved : move.value;
     }
