@@ -43,6 +43,10 @@ def test_misused_memory_and_events_are_errors_and_not_crashes(seen):
     assert seen("misuses", 18) == [*memory, *[INVALID_HANDLE] * 3, 0]
 
 
+def test_a_symbol_may_be_given_by_its_address_but_not_by_its_name(seen):
+    assert seen("symbols", 4) == [0, 0, 4, INVALID_SYMBOL]
+
+
 def test_a_kernels_fault_is_returned_by_every_wait_until_the_next_launch(seen):
     assert seen("faults", 8) == [*[ILLEGAL_ADDRESS] * 4, ASSERT, 0, ILLEGAL_ADDRESS, 0]
 

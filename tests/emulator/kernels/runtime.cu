@@ -96,6 +96,14 @@ EXPORT void misuses(int* out) {
   *out++ = cudaGetLastError();
 }
 
+EXPORT void symbols(int* out) {
+  const int host[2] = {3, 4};
+  out[0] = cudaMemcpyToSymbol((const void*)table, host, 8);
+  out[1] = cudaMemcpyFromSymbol(out + 2, (const void*)table, 4, 4);
+  out[3] = cudaMemcpyToSymbol("table", host, 4);
+  cudaGetLastError();
+}
+
 EXPORT void faults(int* out) {
   add<<<1, 1>>>(nullptr, 1);
   add<<<1, 1>>>(out + 7, 0);

@@ -154,6 +154,10 @@ cudaError_t check_symbol(size_t bytes, size_t offset) {
 template <typename T>
 cudaError_t cudaMemcpyToSymbol(T&& symbol, const void* from, size_t bytes, size_t offset = 0,
                                cudaMemcpyKind kind = cudaMemcpyHostToDevice) {
+  // Nor is a name in quotes a symbol, and a copy into it would end the process.
+  if (std::is_same_v<std::remove_extent_t<std::remove_reference_t<T>>, const char>) {
+    return emulator::status(cudaErrorInvalidSymbol);
+  }
   if (cudaError_t error = emulator::check_symbol<T>(bytes, offset)) return error;
   return cudaMemcpy((char*)&symbol + offset, from, bytes, kind);
 }
@@ -162,6 +166,17 @@ cudaError_t cudaMemcpyFromSymbol(void* to, T&& symbol, size_t bytes, size_t offs
                                  cudaMemcpyKind kind = cudaMemcpyDeviceToHost) {
   if (cudaError_t error = emulator::check_symbol<T>(bytes, offset)) return error;
   return cudaMemcpy(to, (char*)&symbol + offset, bytes, kind);
+}
+// The C forms, which take the symbol's address.
+inline cudaError_t cudaMemcpyToSymbol(const void*&& symbol, const void* from, size_t bytes,
+                                      size_t offset = 0,
+                                      cudaMemcpyKind kind = cudaMemcpyHostToDevice) {
+  return cudaMemcpy((char*)symbol + offset, from, bytes, kind);
+}
+inline cudaError_t cudaMemcpyFromSymbol(void* to, const void*&& symbol, size_t bytes,
+                                        size_t offset = 0,
+                                        cudaMemcpyKind kind = cudaMemcpyDeviceToHost) {
+  return cudaMemcpy(to, (char*)symbol + offset, bytes, kind);
 }
 template <typename T>
 cudaError_t cudaMemcpyToSymbolAsync(T& symbol, const void* from, size_t bytes, size_t offset = 0,
