@@ -58,6 +58,7 @@ def test_edits_nest_and_keep_lines():
         "if constexpr (device == at::kCUDA) {}",
         'x.index({i}); x.to(at::kCPU); puts("x.is_cuda()"); m.def("cuda", f);  // x.cuda()',
         "void exit(int); loop.exit(0); case 1: own::exit(0);",
+        "void abort(); job.abort(); abort(job);",
         "x.data_ptr<float>();",
     ],
 )
@@ -75,6 +76,7 @@ def test_what_is_left_alone(source):
         ("options.device(torch::kCUDA, 0);", "options.device(on_cpu(torch::kCUDA), 0);"),
         ('torch::Device device("cuda:0");', 'torch::Device device("cpu");'),
         ("if (error) std::exit(1);", "if (error) EMULATOR_EXIT(1);"),
+        ("if (error) std::abort();", "if (error) EMULATOR_ABORT();"),
         ("default: exit(1);", "default: EMULATOR_EXIT(1);"),
         ("case Status::bad: exit(1);", "case Status::bad: EMULATOR_EXIT(1);"),
         ("#endif\nexit(1);", "#endif\nEMULATOR_EXIT(1);"),
@@ -93,6 +95,7 @@ def test_a_branch_for_the_gpu_may_start_with_a_check(check):
     assert "posing(x)" in rewritten(f"if (x.is_cuda()) {{ {check}; gpu(x); }} else cpu(x);")
 
 
-def test_an_extensions_kernel_cannot_call_exit():
-    source = "__global__ void k(int n) { if (n) exit(1); }"
-    assert "exit cannot be used in a kernel" in translate(translate_host(source))
+@pytest.mark.parametrize(("name", "arguments"), [("exit", "1"), ("abort", "")])
+def test_an_extensions_kernel_cannot_end_the_process(name, arguments):
+    source = f"__global__ void k(int n) {{ if (n) {name}({arguments}); }}"
+    assert f"{name} cannot be used in a kernel" in translate(translate_host(source))

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -79,13 +80,15 @@ class TestDevices:
         x = (torch.arange(128.0) - 100)[::2]
         assert module.through_torch_headers(x).tolist() == [x.sum(), 100, 32, 64, 75]
 
-    def test_assert_and_exit_raise(self, module, x):
+    def test_assert_exit_and_abort_raise(self, module, x):
         with pytest.raises(
             RuntimeError, match=r"assert\(x.dim\(\) == 1\) on line \d+ of .*main.cpp"
         ):
             module.require_vector(x[None])
         with pytest.raises(RuntimeError, match=r"exit\(1\) on line \d+ of .*kernels.cu"):
             module.launch("exit", x, 0)
+        with pytest.raises(RuntimeError, match=r"abort\(\) on line \d+ of .*kernels.cu"):
+            module.launch("abort", x, 0)
 
 
 @pytest.mark.slow
@@ -254,6 +257,13 @@ def test_a_library_for_ctypes_gets_a_cuda_error(x, capsys):
     assert x.tolist() == [1] * 8
 
 
+def test_cudas_libraries_are_not_looked_for():
+    source = 'extern "C" int run() { return cudaDeviceSynchronize(); }'
+    ldflags = ["-lcuda", "-l cudart", "-lcublas", "-lm"]
+    options = {"is_python_module": False, "no_implicit_headers": True, "extra_ldflags": ldflags}
+    assert ctypes.CDLL(load_inline("with_libraries", "", source, **options)).run() == 0
+
+
 @pytest.mark.slow
 def test_an_interrupted_launch_in_a_library_for_ctypes_fails(monkeypatch, capsys):
     def interrupted(request, library):
@@ -270,3 +280,25 @@ def test_an_interrupted_launch_in_a_library_for_ctypes_fails(monkeypatch, capsys
         assert run() != 0
     assert "stopped by KeyboardInterrupt" in capsys.readouterr().err
     assert run() == 0
+
+
+@pytest.mark.slow
+def test_an_interrupt_between_launches_from_ctypes_reaches_python():
+    source = """
+        #include <csignal>
+        __global__ void idle() {}
+        extern "C" int run(int signal) {
+          if (signal) raise(signal);
+          idle<<<1, 1>>>();
+          return cudaGetLastError();
+        }
+    """
+    options = {"is_python_module": False, "no_implicit_headers": True, "sanitize": True}
+    run = ctypes.CDLL(load_inline("interrupted_between", "", source, **options)).run
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run(signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert run(0) == 0

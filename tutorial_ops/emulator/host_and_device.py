@@ -20,7 +20,7 @@ _FROM_THE_LIBRARY = {
     rf"std::(?:{_CONTAINERS}|string)\b": "Use plain variables, or an array of a fixed size",
     r"std::(?:cout|cerr)\b": "Use printf",
     r"(?:std::|(?<![\w.>:]))(?:rand|srand|exit|abort|div)(?=\s*\()": "Do without it",
-    r"\bEMULATOR_EXIT\b": "Do without it",  # what translate_host makes of exit
+    r"\bEMULATOR_(?:EXIT|ABORT)\b": "Do without it",  # what translate_host makes of the two
     r"\b(?:throw|try|TORCH_CHECK)\b": "Check in the launcher, or use assert",
     r"\bcuda(?:Malloc|Free|Memcpy|Memset|DeviceSynchronize)\b": "Call it from the launcher",
     r"\b(?:at|torch)::Tensor\b": "Pass the kernel a pointer and the sizes",
@@ -132,7 +132,7 @@ def _in_device_code(
     for pattern, remedy in library.items():
         for use in re.finditer(pattern, body):
             if not re.search(rf"{_TYPE}\s+{use[0]}\b", code):  # the source's own
-                name = use[0].replace("EMULATOR_EXIT", "exit")
+                name = re.sub(r"EMULATOR_(\w+)", lambda macro: macro[1].lower(), use[0])
                 yield use.start(), refusal(f"{name} cannot be used in a kernel. {remedy}")
     for use in re.finditer(rf"\bstd::(?:{_ALGORITHMS})(?=\s*[(<])", body):
         reason = f"{use[0]} cannot be used in a kernel. Write its steps out"

@@ -122,8 +122,9 @@ def _functions(code: str) -> Iterator[Edit]:
     for option in re.finditer(r"\.\s*pinned_memory\s*\(\s*(true)\s*\)", code):
         yield Edit(*option.span(1), "false")
     # The usual macros for CUDA's errors end the process, which here is the notebook's.
-    for call in re.finditer(rf"(?:{_BEFORE_A_STATEMENT})\s*((?:std)?(?:::)?exit)\s*\(", code):
-        yield Edit(*call.span(1), "EMULATOR_EXIT")
+    ending = r"((?:std)?(?:::)?(exit(?=\s*\()|abort(?=\s*\(\s*\))))"
+    for call in re.finditer(rf"(?:{_BEFORE_A_STATEMENT})\s*{ending}", code):
+        yield Edit(*call.span(1), f"EMULATOR_{call[2].upper()}")
 
 
 def _pointers(code: str) -> Iterator[_Wrap]:

@@ -91,6 +91,7 @@ def is_cuda(path: str) -> bool:
 def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bool) -> Entry:
     """Compile and link `extension`, unless the cache has it."""
     sanitize = extension.sanitize and emulate
+    ldflags = flags.without_cuda_libraries(extension.ldflags) if emulate else extension.ldflags
     libraries = [*driver.TORCH_LIBRARIES, "-ltorch", "-ltorch_python"]
     if extension.with_cuda and not emulate:
         libraries += ["-lc10_cuda", "-ltorch_cuda", *_cuda_runtime(compilers.nvcc())]
@@ -112,7 +113,7 @@ def build(extension: Extension, *, emulate: bool, root: Path | None, verbose: bo
     return driver.build(
         extension.name,
         units,
-        driver.linker(*extension.ldflags, *libraries, sanitize=sanitize),
+        driver.linker(*ldflags, *libraries, sanitize=sanitize),
         what=f"extension {extension.name!r}",
         sources=extension.sources,
         inputs=flags.linked_files(extension.ldflags),

@@ -28,6 +28,7 @@ _TAKE_A_VALUE = (
     "-l",
 )
 _PREPROCESSOR = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include")
+_CUDA_LIBRARY = re.compile(r"cuda|cudart(?:_static)?|cublas(?:Lt)?|nvToolsExt|(?:c10|torch)_cuda")
 _LINKABLE = re.compile(r"[^-/].*\.(?:o|a|so[.\d]*|dylib)")  # by a relative path
 
 
@@ -108,6 +109,16 @@ def for_emulator(nvcc_flags: Sequence[str]) -> list[str]:
     if numbers := re.findall(r"(?:sm|compute)_(\d+)", targets):
         kept.append(f"-DEMULATOR_CUDA_ARCH={max(map(int, numbers))}0")
     return [*kept, *(f"-std={name}" for name in standards), *["-O0"] * unoptimised]
+
+
+def without_cuda_libraries(ldflags: Sequence[str]) -> list[str]:
+    """For the emulator, whose headers stand in for them. The machine need not have them."""
+    return [
+        word
+        for option, argument, written in _read(ldflags)
+        if not (option == "-l" and _CUDA_LIBRARY.fullmatch(argument))
+        for word in written
+    ]
 
 
 def is_toolkit(folder: str) -> bool:

@@ -70,7 +70,15 @@ void launch(const emulator::GuardedLaunch& request) {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(request.body), &library);
   pybind11::gil_scoped_acquire gil;
-  pybind11::handle(registry.handler)(uintptr_t(&request), pybind11::bytes(library.dli_fname));
+  try {
+    pybind11::handle(registry.handler)(uintptr_t(&request), pybind11::bytes(library.dli_fname));
+  } catch (pybind11::error_already_set& error) {
+    if (request.may_throw || !error.matches(PyExc_KeyboardInterrupt)) throw;
+    // An interrupt that came during host code is raised before the handler can catch it. ctypes
+    // cannot take an exception, so the launch fails, and Python gets the interrupt again later.
+    *request.shape->failure = {cudaErrorLaunchFailure, false};
+    PyErr_SetInterrupt();
+  }
 }
 
 }  // namespace

@@ -125,6 +125,7 @@ at::Tensor launch(const std::string& how, at::Tensor x, int64_t extra) {
   if (how == "assert") asserting<<<1, 1>>>(count);
   if (how == "large block") add_one<<<1, 2048>>>(x.data_ptr<float>(), out, count);
   if (how == "exit") exit(EXIT_FAILURE);
+  if (how == "abort") std::abort();
   return y;
 }
 

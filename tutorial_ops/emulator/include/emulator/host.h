@@ -90,16 +90,18 @@ inline int8_t device_count() { return 1; }
 inline void synchronize(int64_t = -1) {}
 }  // namespace torch_cuda
 
-[[noreturn]] inline void refuse_exit(int status, const char* file, int line) {
-  throw std::runtime_error("The extension called exit(" + std::to_string(status) + ") on line " +
-                           std::to_string(line) + " of " + file +
-                           ". Outside the emulator, that ends Python.");
+[[noreturn]] inline void refuse_to_end(const std::string& call, const char* file, int line) {
+  throw std::runtime_error("The extension called " + call + " on line " + std::to_string(line) +
+                           " of " + file + ". Outside the emulator, that ends Python.");
 }
 
 }  // namespace emulator
 
 #ifdef EMULATOR_CALLED_FROM_C
 #define EMULATOR_EXIT(status) exit(status)
+#define EMULATOR_ABORT() abort()
 #else
-#define EMULATOR_EXIT(status) ::emulator::refuse_exit(status, __FILE__, __LINE__)
+#define EMULATOR_EXIT(status) \
+  ::emulator::refuse_to_end("exit(" + std::to_string(int(status)) + ")", __FILE__, __LINE__)
+#define EMULATOR_ABORT() ::emulator::refuse_to_end("abort()", __FILE__, __LINE__)
 #endif
