@@ -138,9 +138,11 @@ class TestTheSanitizer:
             (
                 "freed",
                 "out-of-bounds",
-                "x.contiguous()[0], in a tensor that has been freed",
+                "reads x.contiguous()[0], in a tensor that has been freed",
                 "add_one",
             ),
+            # By the next launch, a std::vector could have taken the address.
+            ("freed earlier", "out-of-bounds", "cannot reach, or else copy[0], in a", "add_one"),
             ("cudaFree", "out-of-bounds", "memory that cudaFree has freed", "add_one"),
             ("host", "out-of-bounds", "reads the host's memory", "add_one"),
             ("unwritten", "uninitialised", "scratch[0]", "add_one"),

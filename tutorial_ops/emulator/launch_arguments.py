@@ -28,6 +28,7 @@ class Memory:
     storage: range
     item_size: int
     is_freed: bool = False
+    was_held: bool = False  # until this launch, so nothing else can have taken its address
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,11 @@ class LaunchArguments:
         for memory in reversed(self._recent):
             if memory.is_freed and address in memory.storage:
                 index = (address - memory.span.start) // memory.item_size
+                other = "the host's memory, which a GPU cannot reach, or else "
                 return (
-                    f"{memory.name}[{index}], in a tensor that has been freed. A pointer does not "
-                    "keep a tensor alive: give the tensor a name that lasts until after the launch"
+                    f"{'' if memory.was_held else other}{memory.name}[{index}], in a tensor that "
+                    "has been freed. A pointer does not keep a tensor alive: give the tensor a "
+                    "name that lasts until after the launch"
                 )
         for memory in reversed(self._recent):
             if address in memory.span:

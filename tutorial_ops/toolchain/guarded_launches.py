@@ -45,12 +45,13 @@ class _Lent(ctypes.Structure):
         ("launch", ctypes.c_int64),
         ("caller", ctypes.c_int64),
         ("is_alive", ctypes.c_bool),
+        ("is_new", ctypes.c_bool),
     )
 
     def memory(self) -> Memory:
         span, storage = range(self.start, self.end), range(self.storage_start, self.storage_end)
         name = self.name.decode(errors="replace")
-        return Memory(name, span, storage, self.item_size, not self.is_alive)
+        return Memory(name, span, storage, self.item_size, not self.is_alive, self.is_new)
 
 
 def guard_launches(library: Path, sources: Sources) -> None:

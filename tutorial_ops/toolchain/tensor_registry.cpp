@@ -18,6 +18,7 @@ struct Lent {
   size_t item_size;
   int64_t launch, caller;  // the first launch after it was lent, or 0, and the call from Python
   bool is_alive;
+  bool is_new;  // it was lent since the previous launch, and so was held until this one
 };
 
 struct Record {
@@ -52,7 +53,7 @@ void lend(const void* tensor, const char* name) {
   const uintptr_t start = first + impl.storage_offset() * item_size;
   const Lent lent{
       name, start, start + (last + 1) * item_size, first, first + storage.nbytes(), item_size, 0,
-      0,    true};
+      0,    true,  true};
 
   std::lock_guard lock(registry.mutex);
   auto& records = registry.records;
@@ -127,6 +128,7 @@ extern "C" __attribute__((visibility("default"))) const Lent* tutorial_ops_lent_
     record.lent.is_alive =
         !record.storage.expired() &&
         uintptr_t(record.storage._unsafe_get_target()->data()) == record.lent.storage_start;
+    record.lent.is_new = record.lent.launch == launch;
     list.push_back(record.lent);
   }
   *count = list.size();

@@ -110,6 +110,13 @@ at::Tensor launch(const std::string& how, at::Tensor x, int64_t extra) {
     const at::Tensor same_size = y.clone();
     add_one<<<1, 32>>>(dense, out, count);
   }
+  if (how == "freed earlier") {
+    at::Tensor copy = x.contiguous();
+    const float* dense = copy.data_ptr<float>();
+    add_one<<<1, 32>>>(dense, out, count);
+    copy.reset();
+    add_one<<<1, 32>>>(dense, out, count);
+  }
   if (how == "cudaFree") {
     auto* scratch = static_cast<float*>(c10::cuda::CUDACachingAllocator::raw_alloc(4 * count));
     c10::cuda::CUDACachingAllocator::raw_delete(scratch);
