@@ -52,8 +52,8 @@ void lend(const void* tensor, const char* name) {
   const size_t item_size = impl.itemsize();
   const uintptr_t start = first + impl.storage_offset() * item_size;
   const Lent lent{
-      name, start, start + (last + 1) * item_size, first, first + storage.nbytes(), item_size, 0,
-      0,    true,  true};
+      name, start, start + (last + 1) * item_size, first, first + storage.nbytes(), item_size, 0, 0,
+      true, true};
 
   std::lock_guard lock(registry.mutex);
   auto& records = registry.records;
