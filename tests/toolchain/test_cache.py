@@ -179,6 +179,25 @@ def test_a_killed_process_leaves_no_compiler_and_no_folder(start, tmp_path, empt
     wait_until(lambda: not is_running(pid) and not list(empty_cache.glob("*.building-*")))
 
 
+KILLED_AS_IT_STARTS_ONE = """
+import os, runpy, subprocess
+
+def die(process):
+    print(process.pid, flush=True)
+    os.kill(os.getpid(), 9)
+
+keeper = runpy.run_path("tutorial_ops/isolation/keeper.py")["Keeper"]()
+keeper.adopt = die
+keeper.start(["sleep", "150"], stdout=subprocess.DEVNULL)
+"""
+
+
+def test_nor_does_one_that_is_killed_just_as_it_starts_a_compiler():
+    command = [sys.executable, "-c", KILLED_AS_IT_STARTS_ONE]
+    pid = int(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE).stdout)
+    wait_until(lambda: not is_running(pid))
+
+
 def test_what_a_power_cut_left_is_cleared_away(build, empty_cache):
     (empty_cache / f"{cache._folder_name('thing', 'key')}.building-x").mkdir(parents=True)
     assert build().path.read_text() == "library\n"

@@ -27,9 +27,10 @@ import sys
 pids = ["", *sys.stdin][-1].split()
 _, script, folder, *sys.path = sys.argv
 import runpy
-runpy.run_path(script)["clear_away"](map(int, pids), folder)
+runpy.run_path(script)["clear_away_after_death"](map(int, pids), folder)
 """
 _ATTEMPTS, _PAUSE_SECONDS = 200, 0.005
+_MARK = "TUTORIAL_OPS_KEPT_BY"  # in the environment of a process, the folder of its keeper
 
 
 @contextlib.contextmanager
@@ -92,6 +93,13 @@ def clear_away(pids: Iterable[int], folder: str | Path) -> None:
         time.sleep(_PAUSE_SECONDS)
 
 
+def clear_away_after_death(pids: Iterable[int], folder: str) -> None:
+    """The owner may have died just after starting a process, and before it could list it."""
+    everyone = psutil.process_iter(["environ"])
+    marked = [p.pid for p in everyone if (p.info["environ"] or {}).get(_MARK) == folder]
+    clear_away([*pids, *marked], folder)
+
+
 class Keeper(contextlib.ExitStack):
     """An `ExitStack` with a new temporary `folder`, which `prefix` and `parent` may place.
 
@@ -130,6 +138,7 @@ class Keeper(contextlib.ExitStack):
 
     def start(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
         """`subprocess.Popen`, for a process that this keeper will stop."""
+        options["env"] = {**(options.get("env") or os.environ), _MARK: str(self.folder)}
         with uninterrupted():
             process = subprocess.Popen(command, start_new_session=True, **options)
             self.adopt(process)
